@@ -1,0 +1,81 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// The classes that an AlignedClaimTemplate uses unless it names others.
+const (
+	DefaultGPUClassName = "gpu.nvidia.com"
+	DefaultNICClassName = "rdma-aligned"
+)
+
+// AlignedClaimTemplate asks for GPUs, each with its nearest RDMA NICs. The
+// controller keeps a ResourceClaimTemplate of the same name, which pods name
+// in spec.resourceClaims.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=act,categories=railyard
+// +kubebuilder:printcolumn:name=GPUs,type=integer,JSONPath=`.spec.gpus`
+// +kubebuilder:printcolumn:name=NIC class,type=string,JSONPath=`.spec.nicClassName`
+// +kubebuilder:printcolumn:name=Max distance,type=string,JSONPath=`.spec.maxDistance`
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+type AlignedClaimTemplate struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec AlignedClaimSpec `json:"spec"`
+	// +optional
+	Status AlignedClaimStatus `json:"status,omitzero"`
+}
+
+// AlignedClaimSpec says how many GPUs a pod needs, and with which NICs.
+type AlignedClaimSpec struct {
+	// GPUs is the number of whole GPUs: 1 to 8, or 16.
+	// +kubebuilder:validation:XValidation:rule="(self >= 1 && self <= 8) || self == 16",message="use 1 to 8, or 16"
+	GPUs int32 `json:"gpus"`
+
+	// GPUClassName is the DeviceClass of the GPUs. Its driver must publish
+	// resource.kubernetes.io/pciBusID.
+	// +optional
+	// +kubebuilder:default=gpu.nvidia.com
+	// +kubebuilder:validation:MaxLength=253
+	GPUClassName string `json:"gpuClassName,omitempty"`
+
+	// NICClassName is the DeviceClass of the pairs: rdma-aligned,
+	// rdma-roce-aligned, rdma-infiniband-aligned, or a class of your own that
+	// selects pairs.
+	// +optional
+	// +kubebuilder:default=rdma-aligned
+	// +kubebuilder:validation:MaxLength=253
+	NICClassName string `json:"nicClassName,omitempty"`
+
+	// MaxDistance rules out GPUs whose nearest NICs are further away than
+	// this. Without it, any distance will do.
+	// +optional
+	MaxDistance Distance `json:"maxDistance,omitempty"`
+
+	// Network names the RDMANetwork that the NICs join.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	Network string `json:"network,omitempty"`
+}
+
+// AlignedClaimStatus says whether pods can use the template.
+type AlignedClaimStatus struct {
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// AlignedClaimTemplateList is a list of AlignedClaimTemplates.
+//
+// +kubebuilder:object:root=true
+type AlignedClaimTemplateList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []AlignedClaimTemplate `json:"items"`
+}

@@ -1,0 +1,23 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// RDMAConfigKind is the kind of the driver's opaque configuration.
+const RDMAConfigKind = "RDMAConfig"
+
+// RDMAConfig is the opaque configuration of a DeviceClass or a claim. Where
+// both set a field, the claim's value wins.
+type RDMAConfig struct {
+	metav1.TypeMeta `json:",inline"`
+
+	// Network names the RDMANetwork that the NICs join.
+	Network string `json:"network,omitempty"`
+
+	// DevicesOnly gives the pod the character devices and no network
+	// interface. RoCE and iWARP then work only with hostNetwork.
+	DevicesOnly *bool `json:"devicesOnly,omitempty"`
+
+	// ManagementDevices adds the umad and issm nodes, through which a pod can
+	// query and reconfigure the fabric. Only a DeviceClass may set it.
+	ManagementDevices *bool `json:"managementDevices,omitempty"`
+}

@@ -1,0 +1,141 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// AnnotationForgetMissing, set to "true" on an RDMANode, makes its plugin
+// forget the GPUs and NICs that have left the PCI bus, and pair what remains.
+const AnnotationForgetMissing = "railyard.dev/forget-missing"
+
+// RDMANode shows what the plugin found on the Node of the same name.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:scope=Cluster,shortName=rn,categories=railyard
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name=Summary,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+type RDMANode struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +optional
+	Status RDMANodeStatus `json:"status,omitzero"`
+}
+
+// RDMANodeStatus is written by the node's plugin.
+type RDMANodeStatus struct {
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// NetnsMode is the kernel's RDMA network namespace mode: shared or exclusive.
+	// +optional
+	NetnsMode string `json:"netnsMode,omitempty"`
+
+	// Policies names the RDMANodePolicies that select the node, in the order
+	// in which they are tried.
+	// +optional
+	// +listType=atomic
+	Policies []string `json:"policies,omitempty"`
+
+	// GPUs are in PCI order.
+	// +optional
+	// +listType=atomic
+	GPUs []GPUStatus `json:"gpus,omitempty"`
+
+	// NICs are the physical functions, in PCI order.
+	// +optional
+	// +listType=atomic
+	NICs []NICStatus `json:"nics,omitempty"`
+
+	// Withheld lists what is not published, and why.
+	// +optional
+	// +listType=atomic
+	Withheld []Withheld `json:"withheld,omitempty"`
+}
+
+// GPUStatus is one GPU and the NICs chosen for it.
+type GPUStatus struct {
+	PCIAddress string `json:"pciAddress"`
+
+	// Distance is that of the paired NICs.
+	// +optional
+	Distance Distance `json:"distance,omitempty"`
+
+	// Paired holds the PCI addresses of the NICs that come with this GPU.
+	// +optional
+	// +listType=atomic
+	Paired []string `json:"paired,omitempty"`
+
+	// Missing is set for a GPU that was seen before and has left the bus.
+	// +optional
+	Missing bool `json:"missing,omitempty"`
+}
+
+// NICStatus is one physical function and what it is used for.
+type NICStatus struct {
+	PCIAddress string `json:"pciAddress"`
+
+	// +optional
+	// +listType=atomic
+	RDMADevices []string `json:"rdmaDevices,omitempty"`
+
+	// +optional
+	// +listType=atomic
+	Netdevs []string `json:"netdevs,omitempty"`
+
+	LinkLayer LinkLayer `json:"linkLayer"`
+
+	// Up is set while a port is active.
+	Up bool `json:"up"`
+
+	// RateMbps is the rate at which the NIC last ran.
+	// +optional
+	RateMbps int32 `json:"rateMbps,omitempty"`
+
+	Role Role `json:"role"`
+
+	// +optional
+	Mode Mode `json:"mode,omitempty"`
+
+	// Rail is set for compute NICs.
+	// +optional
+	Rail *int32 `json:"rail,omitempty"`
+
+	// VFs is the number of virtual functions.
+	// +optional
+	VFs int32 `json:"vfs,omitempty"`
+
+	// Policy names the RDMANodePolicy whose rule selected the NIC.
+	// +optional
+	Policy string `json:"policy,omitempty"`
+
+	// Missing is set for a NIC that was seen before and has gone.
+	// +optional
+	Missing bool `json:"missing,omitempty"`
+}
+
+// Withheld says why a device is not published.
+type Withheld struct {
+	// Device is the PCI address of a NIC or VF, that of a GPU whose pair is
+	// withheld, or the name of an RDMA device that has no PCI function.
+	Device string `json:"device"`
+
+	// Reason is one word, for programs.
+	Reason string `json:"reason"`
+
+	// Message names the cause and the fix.
+	Message string `json:"message"`
+}
+
+// RDMANodeList is a list of RDMANodes.
+//
+// +kubebuilder:object:root=true
+type RDMANodeList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []RDMANode `json:"items"`
+}

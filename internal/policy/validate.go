@@ -1,0 +1,83 @@
+package policy
+
+import (
+	"path"
+	"regexp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/pkg/inventory"
+)
+
+const maxShares = 256
+
+var idPattern = regexp.MustCompile(`^[0-9a-f]{4}$`)
+
+// validate repeats the CRD's rules, for policies that come from a file, and
+// adds those that a schema cannot state.
+func validate(spec v1alpha1.RDMANodePolicySpec) error {
+	var problems field.ErrorList
+	for i, rule := range spec.NICs {
+		problems = append(problems, validateRule(rule, field.NewPath("spec", "nics").Index(i))...)
+	}
+	for i, assignment := range spec.Rails {
+		at := field.NewPath("spec", "rails").Index(i)
+		problems = append(problems, validateAddress(assignment.PCIAddress, at.Child("pciAddress"))...)
+		if assignment.Rail < 0 || assignment.Rail > 255 {
+			problems = append(problems, field.Invalid(at.Child("rail"), assignment.Rail, "use 0 to 255"))
+		}
+		if slices.ContainsFunc(spec.Rails[:i], func(earlier v1alpha1.RailAssignment) bool {
+			return earlier.Rail == assignment.Rail || address(earlier.PCIAddress) == address(assignment.PCIAddress)
+		}) {
+			problems = append(problems, field.Invalid(at, assignment.PCIAddress, "list each rail and each NIC once"))
+		}
+	}
+	return problems.ToAggregate()
+}
+
+func validateRule(rule v1alpha1.NICRule, at *field.Path) field.ErrorList {
+	selector := at.Child("selector")
+	problems := slices.Concat(
+		oneOf(at.Child("role"), rule.Role, v1alpha1.RoleCompute, v1alpha1.RoleStorage, v1alpha1.RoleHost),
+		oneOf(at.Child("mode"), rule.Mode, v1alpha1.ModeVF, v1alpha1.ModeShared, v1alpha1.ModeExclusive),
+		oneOf(selector.Child("linkLayer"), rule.Selector.LinkLayer,
+			v1alpha1.LinkLayerRoCE, v1alpha1.LinkLayerInfiniBand, v1alpha1.LinkLayerEFA, v1alpha1.LinkLayerIWARP),
+		validateID(rule.Selector.Vendor, selector.Child("vendor")),
+		validateID(rule.Selector.Device, selector.Child("device")),
+	)
+	if rule.Shares != nil && (*rule.Shares < 0 || *rule.Shares > maxShares) {
+		problems = append(problems, field.Invalid(at.Child("shares"), *rule.Shares, "use 0 to 256"))
+	}
+	for i, text := range rule.Selector.PCIAddresses {
+		problems = append(problems, validateAddress(text, selector.Child("pciAddresses").Index(i))...)
+	}
+	for i, pattern := range rule.Selector.PFNames {
+		if _, err := path.Match(pattern, ""); err != nil {
+			problems = append(problems, field.Invalid(selector.Child("pfNames").Index(i), pattern, "give a name, or a pattern such as ens*f0"))
+		}
+	}
+	return problems
+}
+
+func oneOf[T ~string](at *field.Path, value T, allowed ...T) field.ErrorList {
+	if value == "" || slices.Contains(allowed, value) {
+		return nil
+	}
+	return field.ErrorList{field.NotSupported(at, value, allowed)}
+}
+
+func validateAddress(text v1alpha1.PCIAddress, at *field.Path) field.ErrorList {
+	if _, err := inventory.ParseAddress(string(text)); err != nil {
+		return field.ErrorList{field.Invalid(at, text, "write a PCI address as lspci -D prints it, such as 0000:3b:00.0")}
+	}
+	return nil
+}
+
+func validateID(text v1alpha1.PCIID, at *field.Path) field.ErrorList {
+	if text != "" && !idPattern.MatchString(id(text)) {
+		return field.ErrorList{field.Invalid(at, text, "write four hexadecimal digits in quotes, as lspci -nn prints them")}
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package publish
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
+)
+
+// Type is the kind of thing that a published device stands for.
+type Type string
+
+// The types of device.
+const (
+	TypePair  Type = "pair"  // all the NICs of one GPU
+	TypePlain Type = "plain" // one VF, share or unpaired NIC
+	TypeHost  Type = "host"  // the character devices of the node's compute NICs
+)
+
+// Device is one entry of a ResourceSlice. The ledger and claim records store
+// it, so its JSON form must stay readable.
+type Device struct {
+	// Name always stands for the same members in the same modes.
+	Name    string   `json:"name"`
+	Type    Type     `json:"type"`
+	Members []Member `json:"members"`
+	Pair    *Pair    `json:"pair,omitempty"`
+	// Shares, if not zero, is how many claims may hold the device at once.
+	Shares int `json:"shares,omitempty"`
+}
+
+// Pair describes the GPU that a pair belongs to.
+type Pair struct {
+	GPU      inventory.Address `json:"gpu"`
+	Index    int               `json:"index"`
+	Count    int               `json:"count"`
+	Distance v1alpha1.Distance `json:"distance"`
+}
+
+// Member is one function that a device hands out, whole or shared.
+type Member struct {
+	// Function is a VF, or the NIC itself.
+	Function    inventory.PCIFunction `json:"function"`
+	RDMADevices []string              `json:"rdmaDevices"`
+	PF          inventory.Address     `json:"pf"`
+	PFName      string                `json:"pfName"`
+	LinkLayer   v1alpha1.LinkLayer    `json:"linkLayer"`
+	Mode        v1alpha1.Mode         `json:"mode"`
+	Role        v1alpha1.Role         `json:"role"`
+	Rail        int                   `json:"rail"`
+}
+
+func newMember(nic *topology.NIC, function inventory.NIC, mode v1alpha1.Mode) Member {
+	return Member{
+		Function:    function.PCIFunction,
+		RDMADevices: function.RDMANames(),
+		PF:          nic.Address,
+		PFName:      slices.Concat(nic.NetdevNames(), nic.RDMANames(), []string{""})[0],
+		LinkLayer:   nic.LinkLayer,
+		Mode:        mode,
+		Role:        nic.Role,
+		Rail:        nic.Rail,
+	}
+}
+
+// Excludes returns the PCI address over which two devices cannot be in use at
+// the same time, if there is one.
+func (d Device) Excludes(other Device) (inventory.Address, bool) {
+	for _, a := range d.Members {
+		for _, b := range other.Members {
+			switch {
+			case a.PF != b.PF:
+			case a.Mode == v1alpha1.ModeExclusive || b.Mode == v1alpha1.ModeExclusive:
+				return a.PF, true
+			case d.Type == TypeHost || other.Type == TypeHost:
+			case a.Mode != b.Mode:
+				return a.PF, true
+			case a.Mode == v1alpha1.ModeVF && a.Function.Address == b.Function.Address:
+				return a.Function.Address, true
+			}
+		}
+	}
+	return "", false
+}
+
+var labelSeparators = strings.NewReplacer(":", "-", ".", "-")
+
+// label makes a PCI address fit for a DNS label.
+func label(address inventory.Address) string {
+	return labelSeparators.Replace(string(address))
+}
+
+// fingerprint gives a bundle a new name whenever its members change.
+func fingerprint(members []Member) string {
+	var meaning []byte
+	for _, m := range members {
+		meaning = fmt.Appendf(meaning, "%s %s\n", m.Function.Address, m.Mode)
+	}
+	sum := sha256.Sum256(meaning)
+	return hex.EncodeToString(sum[:3])
+}

@@ -1,0 +1,118 @@
+package publish
+
+import (
+	"fmt"
+	"slices"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
+)
+
+// obstacle is why something is withheld.
+type obstacle struct{ reason, message string }
+
+func missing(what string) *obstacle {
+	return &obstacle{"Missing", fmt.Sprintf("the %s was here before and has gone: check the card and its driver, or annotate the RDMANode with %s=true",
+		what, v1alpha1.AnnotationForgetMissing)}
+}
+
+// ownershipObstacle covers NICs that are not the driver's to hand out in any way.
+func (o *Offer) ownershipObstacle(s *supply) *obstacle {
+	switch {
+	case s.nic.Role == v1alpha1.RoleHost:
+		return &obstacle{"HostRole", "RDMANodePolicy " + s.rule.Policy + " keeps it for the host"}
+	case o.node.Settings.OnlySelected && s.rule.Policy == "":
+		return &obstacle{"NotSelected", "the plugin manages only NICs that a policy selects: add it to an RDMANodePolicy"}
+	case s.nic.Missing:
+		return missing("NIC")
+	}
+	return nil
+}
+
+func (o *Offer) nicObstacle(s *supply) *obstacle {
+	if why := o.ownershipObstacle(s); why != nil {
+		return why
+	}
+	nic := s.nic
+	switch {
+	case o.node.Inventory.NetnsMode == inventory.NetnsExclusive:
+		return &obstacle{"ExclusiveNetnsMode", "in this RDMA netns mode only hostNetwork pods can use it, through the class rdma-hca: boot with ib_core.netns_mode=1"}
+	case !nic.Up():
+		return &obstacle{"LinkDown", "no port is active: check the cable, the switch, and that the interface is up or the subnet manager runs"}
+	case s.mode != v1alpha1.ModeShared && nic.Bond() != "":
+		return &obstacle{"Bonded", fmt.Sprintf("it is a member of %s, which must stay on the host: set mode Shared", nic.Bond())}
+	case s.mode == v1alpha1.ModeVF && len(nic.VFs) == 0:
+		return &obstacle{"NoVFs", "its mode is VF and it has none: write a count to its sriov_numvfs, or set mode Shared"}
+	case s.mode == v1alpha1.ModeVF:
+		return nil
+	case nic.LinkLayer.NeedsNetdev() && len(nic.NetdevNames()) == 0:
+		return noNetdev()
+	case s.mode == v1alpha1.ModeExclusive:
+		return o.exclusiveObstacle(nic)
+	}
+	return sharedObstacle(nic)
+}
+
+func noNetdev() *obstacle {
+	return &obstacle{"NoNetdev", "it has no network interface on the host: check whether other software has moved that into a pod"}
+}
+
+func (o *Offer) exclusiveObstacle(nic *topology.NIC) *obstacle {
+	if len(nic.GPUs) > 1 {
+		return &obstacle{"SeveralGPUs", fmt.Sprintf("it serves %d GPUs, so no one pod can have it whole: set mode VF or Shared", len(nic.GPUs))}
+	}
+	for _, vf := range nic.VFs {
+		// Moving a PF closes it, and its VFs lose their link.
+		if slices.ContainsFunc(vf.NetdevNames(), o.node.Uplinks.Has) {
+			return &obstacle{"Uplink", fmt.Sprintf("its VF %s carries the node's own traffic: set mode VF or Shared", vf.Address)}
+		}
+	}
+	return o.moveObstacle(nic.NIC)
+}
+
+// sharedObstacle covers interfaces that cannot have a macvlan child. The kernel
+// gives an interface's received frames to one handler, and a bridge takes it.
+func sharedObstacle(nic *topology.NIC) *obstacle {
+	for _, port := range nic.Ports() {
+		netdev := port.Netdev
+		if nic.LinkLayer.NeedsNetdev() && netdev != nil && netdev.Master != "" && netdev.Master != nic.Bond() && netdev.MasterKind != "vrf" {
+			return enslaved(netdev)
+		}
+	}
+	return nil
+}
+
+func enslaved(netdev *inventory.Netdev) *obstacle {
+	return &obstacle{"Enslaved", fmt.Sprintf("%s is a port of %s: release it, or give the NIC the role Host", netdev.Name, netdev.Master)}
+}
+
+func (o *Offer) vfObstacle(pf *topology.NIC, vf inventory.NIC) *obstacle {
+	switch {
+	case vf.Driver == "":
+		return &obstacle{"NoRDMADevice", "no driver is bound to this VF: bind its PF's driver"}
+	case len(vf.RDMADevices) == 0:
+		return &obstacle{"NoRDMADevice", fmt.Sprintf("this VF is bound to %s and has no RDMA device on the host: bind its PF's driver", vf.Driver)}
+	case len(vf.NetdevNames()) == 0 && (pf.LinkLayer.NeedsNetdev() || len(pf.NetdevNames()) > 0):
+		return noNetdev()
+	case !vf.Up() && !pf.LinkLayer.NeedsNetdev():
+		// An Ethernet VF's port follows its interface, which is down until a pod gets it.
+		return &obstacle{"LinkDown", "this VF's port is down while its PF's is up: give it a GUID, and turn on the subnet manager's virtualisation"}
+	}
+	return o.moveObstacle(vf)
+}
+
+func (o *Offer) moveObstacle(function inventory.NIC) *obstacle {
+	for _, port := range function.Ports() {
+		switch netdev := port.Netdev; {
+		case netdev == nil:
+		case o.node.Uplinks.Has(netdev.Name):
+			return &obstacle{"Uplink", netdev.Name + " carries the node's own traffic and is never moved: use mode Shared, or another NIC"}
+		case netdev.Master != "":
+			return enslaved(netdev)
+		case netdev.Borrowed:
+			return &obstacle{"BorrowedNetdev", netdev.Name + " belongs to another PCI function: set mode Shared"}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,190 @@
+package publish
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/policy"
+	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
+)
+
+// Settings are the plugin's own, the same on all its nodes.
+type Settings struct {
+	// OnlySelected withholds every NIC that no policy rule selects.
+	OnlySelected bool
+	// SharedSlots is the number of plain devices per Shared NIC, and HostSlots
+	// that of host devices, where a device cannot be allocated many times.
+	SharedSlots int
+	HostSlots   int
+	// MultiAllocatable says that the cluster supports consumable capacity.
+	MultiAllocatable bool
+}
+
+// DefaultSettings keep the slots few, as each costs the scheduler time.
+func DefaultSettings() Settings {
+	return Settings{SharedSlots: 8, HostSlots: 16}
+}
+
+// maxShares bounds a multi-allocatable device that nothing else bounds.
+const maxShares = 256
+
+// Node is everything that decides what one node offers.
+type Node struct {
+	Inventory *inventory.Inventory
+	// TopologyFile and Previous may be nil.
+	TopologyFile *topology.File
+	Previous     *topology.Layout
+	Policy       policy.Node
+	// Uplinks names the interfaces that must stay on the host.
+	Uplinks  sets.Set[string]
+	Settings Settings
+}
+
+// Offer is what a node can publish.
+type Offer struct {
+	Layout *topology.Layout
+	// Devices has the pairs first, since the allocator tries devices in order.
+	Devices  []Device
+	Withheld []v1alpha1.Withheld
+
+	node     Node
+	supplies map[inventory.Address]*supply
+}
+
+// NewOffer lays a node out and divides its NICs into devices.
+func NewOffer(node Node) *Offer {
+	o := &Offer{
+		Layout: topology.Pair(node.Inventory, topology.Options{
+			File:     node.TopologyFile,
+			Previous: node.Previous,
+			Rails:    node.Policy.Rails,
+			Role:     func(nic inventory.NIC) v1alpha1.Role { return node.Policy.Rule(nic).Role },
+		}),
+		Withheld: slices.Clone(node.Inventory.Skipped),
+		node:     node,
+		supplies: map[inventory.Address]*supply{},
+	}
+	for i := range o.Layout.NICs {
+		nic := &o.Layout.NICs[i]
+		o.supplies[nic.Address] = o.newSupply(nic)
+	}
+	for index := range o.Layout.GPUs {
+		o.addPairs(index)
+	}
+	for _, nic := range o.Layout.NICs {
+		o.addPlain(o.supplies[nic.Address])
+	}
+	o.addHost()
+	return o
+}
+
+func (o *Offer) withhold(device inventory.Address, why *obstacle) {
+	o.Withheld = append(o.Withheld, v1alpha1.Withheld{Device: string(device), Reason: why.reason, Message: why.message})
+}
+
+// addPairs adds one pair for each link layer among a GPU's NICs.
+func (o *Offer) addPairs(index int) {
+	gpu := o.Layout.GPUs[index]
+	if gpu.Missing {
+		o.withhold(gpu.Address, missing("GPU"))
+		return
+	}
+	var layers []v1alpha1.LinkLayer
+	for _, address := range gpu.Paired {
+		if layer := o.Layout.NIC(address).LinkLayer; !slices.Contains(layers, layer) {
+			layers = append(layers, layer)
+		}
+	}
+	for _, layer := range layers {
+		members, why := o.pairMembers(gpu, layer)
+		if why != nil {
+			o.withhold(gpu.Address, why)
+			continue
+		}
+		o.Devices = append(o.Devices, Device{
+			Name:    "pair-" + label(gpu.Address) + "-" + fingerprint(members),
+			Type:    TypePair,
+			Members: members,
+			Pair:    &Pair{GPU: gpu.Address, Index: index, Count: len(o.Layout.GPUs), Distance: gpu.Distance},
+		})
+	}
+}
+
+func (o *Offer) pairMembers(gpu topology.GPU, layer v1alpha1.LinkLayer) ([]Member, *obstacle) {
+	var members []Member
+	for _, address := range gpu.Paired {
+		s := o.supplies[address]
+		if s.nic.LinkLayer != layer {
+			continue
+		}
+		if s.obstacle != nil {
+			return nil, &obstacle{"NICWithheld", fmt.Sprintf("its NIC %s is withheld (%s)", address, s.obstacle.reason)}
+		}
+		member, ok := s.reserved[gpu.Address]
+		if !ok {
+			return nil, s.shortage()
+		}
+		members = append(members, member)
+	}
+	return members, nil
+}
+
+func (o *Offer) addPlain(s *supply) {
+	if s.obstacle != nil {
+		return
+	}
+	for _, member := range s.spare {
+		prefix := "nic-"
+		if member.Mode == v1alpha1.ModeVF {
+			prefix = "vf-"
+		}
+		o.Devices = append(o.Devices, Device{Name: prefix + label(member.Function.Address), Type: TypePlain, Members: []Member{member}})
+	}
+	o.addShared(Device{
+		Name:    "share-" + label(s.nic.Address),
+		Type:    TypePlain,
+		Members: []Member{newMember(s.nic, s.nic.NIC, v1alpha1.ModeShared)},
+	}, s.spareShares)
+}
+
+// addHost keeps NICs whose link is down in the device, so that a flapping link
+// does not rename it.
+func (o *Offer) addHost() {
+	var members []Member
+	anyUp := false
+	for _, nic := range o.Layout.NICs {
+		s := o.supplies[nic.Address]
+		if nic.Role == v1alpha1.RoleCompute && s.mode != v1alpha1.ModeExclusive && o.ownershipObstacle(s) == nil {
+			members = append(members, newMember(s.nic, nic.NIC, v1alpha1.ModeShared))
+			anyUp = anyUp || nic.Up()
+		}
+	}
+	if !anyUp {
+		return
+	}
+	count := o.node.Settings.HostSlots
+	if o.node.Settings.MultiAllocatable {
+		count = maxShares
+	}
+	o.addShared(Device{Name: "host-" + fingerprint(members), Type: TypeHost, Members: members}, count)
+}
+
+// addShared lets count claims use a device: by its capacity where the cluster
+// supports that, else through that many copies.
+func (o *Offer) addShared(device Device, count int) {
+	if o.node.Settings.MultiAllocatable && count > 0 {
+		device.Shares = count
+		o.Devices = append(o.Devices, device)
+		return
+	}
+	for i := range count {
+		slot := device
+		slot.Name += "-" + strconv.Itoa(i)
+		o.Devices = append(o.Devices, slot)
+	}
+}

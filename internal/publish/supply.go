@@ -1,0 +1,112 @@
+package publish
+
+import (
+	"fmt"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/policy"
+	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
+)
+
+// gidsPerLink is what one addressed interface takes from a RoCE port's GID
+// table: its IP and link-local addresses, each for RoCE v1 and v2.
+const gidsPerLink = 4
+
+// supply is one NIC, divided between its GPUs and plain devices.
+type supply struct {
+	nic  *topology.NIC
+	rule policy.Rule
+	mode v1alpha1.Mode
+	// obstacle, if set, withholds the whole NIC.
+	obstacle *obstacle
+
+	// reserved holds each paired GPU's part.
+	reserved    map[inventory.Address]Member
+	spare       []Member
+	spareShares int
+}
+
+func (o *Offer) newSupply(nic *topology.NIC) *supply {
+	s := &supply{nic: nic, rule: o.node.Policy.Rule(nic.NIC), reserved: map[inventory.Address]Member{}}
+	s.mode = s.rule.Mode
+	if s.mode == "" {
+		s.mode = v1alpha1.ModeShared
+		if len(nic.VFs) > 0 && nic.Bond() == "" {
+			s.mode = v1alpha1.ModeVF
+		}
+	}
+	if s.obstacle = o.nicObstacle(s); s.obstacle != nil {
+		o.withhold(nic.Address, s.obstacle)
+		return s
+	}
+	switch s.mode {
+	case v1alpha1.ModeVF:
+		o.divideVFs(s)
+	case v1alpha1.ModeShared:
+		o.divideShares(s)
+	case v1alpha1.ModeExclusive:
+		whole := newMember(nic, nic.NIC, s.mode)
+		if len(nic.GPUs) == 0 {
+			s.spare = []Member{whole}
+		} else {
+			s.reserved[nic.GPUs[0]] = whole
+		}
+	}
+	return s
+}
+
+// divideVFs gives the i-th GPU the i-th VF. Where that one is unusable, the GPU
+// takes a spare one, and the other GPUs keep theirs.
+func (o *Offer) divideVFs(s *supply) {
+	for i, vf := range s.nic.VFs {
+		if why := o.vfObstacle(s.nic, vf); why != nil {
+			o.withhold(vf.Address, why)
+			continue
+		}
+		member := newMember(s.nic, vf, v1alpha1.ModeVF)
+		if i < len(s.nic.GPUs) {
+			s.reserved[s.nic.GPUs[i]] = member
+		} else {
+			s.spare = append(s.spare, member)
+		}
+	}
+	for _, gpu := range s.nic.GPUs {
+		if _, ok := s.reserved[gpu]; !ok && len(s.spare) > 0 {
+			s.reserved[gpu], s.spare = s.spare[0], s.spare[1:]
+		}
+	}
+}
+
+func (o *Offer) divideShares(s *supply) {
+	room := maxShares + len(s.nic.GPUs)
+	for _, port := range s.nic.Ports() {
+		if port.GIDTableSize > 0 {
+			room = min(room, max(0, port.GIDTableSize-max(port.HostGIDs, gidsPerLink))/gidsPerLink)
+		}
+	}
+	for _, gpu := range s.nic.GPUs {
+		if room > 0 {
+			s.reserved[gpu] = newMember(s.nic, s.nic.NIC, v1alpha1.ModeShared)
+			room--
+		}
+	}
+	switch {
+	case s.rule.Shares != nil:
+		s.spareShares = min(room, int(*s.rule.Shares))
+	case o.node.Settings.MultiAllocatable:
+		s.spareShares = room
+	default:
+		s.spareShares = min(room, o.node.Settings.SharedSlots)
+	}
+}
+
+// shortage explains why one of the NIC's GPUs got no part of it.
+func (s *supply) shortage() *obstacle {
+	if s.mode == v1alpha1.ModeVF {
+		return &obstacle{"TooFewVFs", fmt.Sprintf("its NIC %s serves %d GPUs and has %d usable VFs: create more, or set mode Shared",
+			s.nic.Address, len(s.nic.GPUs), len(s.reserved))}
+	}
+	return &obstacle{"GIDTableFull", fmt.Sprintf("the GID table of its NIC %s has room for %d of its %d GPUs: remove host addresses, or use VFs",
+		s.nic.Address, len(s.reserved), len(s.nic.GPUs))}
+}

@@ -1,0 +1,77 @@
+// Package store keeps one value per file, so that it survives a crash whole or
+// not at all, and damage is noticed.
+package store
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+)
+
+// version changes only when older programs would misread a file. Adding a
+// field does not change it, as readers ignore fields that they do not know.
+const version = 1
+
+// ErrUnreadable is returned for a file that is damaged or of a later version.
+var ErrUnreadable = errors.New("unreadable")
+
+type envelope struct {
+	Version int `json:"version"`
+	// SHA256 covers Data as it is stored, not as this program would encode it.
+	SHA256 string          `json:"sha256"`
+	Data   json.RawMessage `json:"data"`
+}
+
+func checksum(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
+}
+
+// Save replaces the file at path.
+func Save[T any](path string, value T) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return fmt.Errorf("encode %s: %w", path, err)
+	}
+	file, err := json.Marshal(envelope{Version: version, SHA256: checksum(data), Data: data})
+	if err != nil {
+		return fmt.Errorf("encode %s: %w", path, err)
+	}
+	if err := renameio.WriteFile(path, file, 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return nil
+}
+
+// Load reads what Save wrote. For a missing file the error is fs.ErrNotExist.
+func Load[T any](path string) (T, error) {
+	var value T
+	file, err := os.ReadFile(path)
+	if err != nil {
+		return value, err
+	}
+	var e envelope
+	switch err := json.Unmarshal(file, &e); {
+	case err != nil:
+		return value, fmt.Errorf("%s is %w: %w", path, ErrUnreadable, err)
+	case e.Version != version:
+		return value, fmt.Errorf("%s is %w: it has format %d, and this release reads format %d", path, ErrUnreadable, e.Version, version)
+	case e.SHA256 != checksum(e.Data):
+		return value, fmt.Errorf("%s is %w: its checksum is wrong", path, ErrUnreadable)
+	}
+	if err := json.Unmarshal(e.Data, &value); err != nil {
+		return value, fmt.Errorf("%s is %w: %w", path, ErrUnreadable, err)
+	}
+	return value, nil
+}
+
+// SetAside renames an unreadable file, so that it can be examined and is not read again.
+func SetAside(path string) error {
+	return os.Rename(path, path+".unreadable")
+}

@@ -1,0 +1,131 @@
+package inventory
+
+import (
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	vendorNVIDIA   = "10de"
+	vendorAMD      = "1002"
+	vendorMellanox = "15b3"
+	vendorAmazon   = "1d0f"
+
+	classEthernet     = 0x0200
+	classInfiniBand   = 0x0207
+	classVGA          = 0x0300
+	class3D           = 0x0302
+	classOtherDisplay = 0x0380
+	classAccelerator  = 0x1200
+)
+
+// isAddress reports whether a path element names a PCI function.
+func isAddress(element string) bool {
+	address, err := ParseAddress(element)
+	return err == nil && string(address) == element
+}
+
+// functionAbove returns the directory of the nearest PCI function above dir,
+// or "". Auxiliary devices may lie in between.
+func functionAbove(dir string) string {
+	for ; dir != "." && dir != "/" && dir != ""; dir = path.Dir(dir) {
+		if isAddress(path.Base(dir)) {
+			return dir
+		}
+	}
+	return ""
+}
+
+func (s *scanner) function(dir string) PCIFunction {
+	f := PCIFunction{
+		Address:  Address(path.Base(dir)),
+		Vendor:   s.id(dir, "vendor"),
+		Device:   s.id(dir, "device"),
+		Driver:   s.linkName(dir, "driver"),
+		NUMANode: max(s.number(NoNUMANode, dir, "numa_node"), NoNUMANode),
+	}
+	f.CPUNode = s.cpuNode(f.NUMANode)
+
+	// Whatever precedes the first function is the host bridge: pci0000:00 on
+	// bare metal, a long ACPI path under Hyper-V.
+	above := strings.Split(strings.TrimPrefix(path.Dir(dir), "devices/"), "/")
+	first := slices.IndexFunc(above, isAddress)
+	if first < 0 {
+		first = len(above)
+	}
+	f.Root = path.Join(above[:first]...)
+	for _, element := range above[first:] {
+		if isAddress(element) {
+			f.Bridges = append(f.Bridges, Address(element))
+		}
+	}
+	return f
+}
+
+func (s *scanner) id(dir, name string) string {
+	return strings.TrimPrefix(strings.ToLower(s.text(dir, name)), "0x")
+}
+
+// class returns the base class and subclass, without the programming interface.
+func (s *scanner) class(dir string) int {
+	return s.number(0, dir, "class") >> 8
+}
+
+// cpuNode maps a node that has only memory, as a Grace system's GPUs report,
+// to the nearest one with CPUs.
+func (s *scanner) cpuNode(node int) int {
+	const nodes = "devices/system/node"
+	hasCPUs := func(n int) bool { return s.text(nodes, "node"+strconv.Itoa(n), "cpulist") != "" }
+	if node == NoNUMANode || hasCPUs(node) {
+		return node
+	}
+	// The distance file has one column per online node, in numeric order.
+	var online []int
+	for _, name := range s.list(nodes) {
+		if n, err := strconv.Atoi(strings.TrimPrefix(name, "node")); err == nil {
+			online = append(online, n)
+		}
+	}
+	slices.Sort(online)
+	nearest, least := node, 0
+	for i, column := range strings.Fields(s.text(nodes, "node"+strconv.Itoa(node), "distance")) {
+		distance, err := strconv.Atoi(column)
+		if err == nil && i < len(online) && hasCPUs(online[i]) && (least == 0 || distance < least) {
+			nearest, least = online[i], distance
+		}
+	}
+	return nearest
+}
+
+// isGPU leaves out NVSwitches, audio functions, virtual GPUs and the video
+// chips of management controllers, some of which are AMD's.
+func (s *scanner) isGPU(dir string) bool {
+	vendor := s.id(dir, "vendor")
+	if vendor != vendorNVIDIA && vendor != vendorAMD || s.exists(dir, "physfn") {
+		return false
+	}
+	switch s.class(dir) {
+	case class3D, classOtherDisplay, classAccelerator:
+		return true
+	case classVGA:
+		return vendor == vendorNVIDIA || s.linkName(dir, "driver") == "amdgpu"
+	default:
+		return false
+	}
+}
+
+// expectsRDMA reports whether a function is of a kind that always has an RDMA
+// device once its driver is loaded.
+func (s *scanner) expectsRDMA(dir string) bool {
+	class := s.class(dir)
+	switch s.id(dir, "vendor") {
+	case vendorMellanox:
+		return class == classEthernet || class == classInfiniBand
+	case vendorAmazon:
+		return strings.HasPrefix(s.id(dir, "device"), "efa")
+	default:
+		return class == classInfiniBand
+	}
+}

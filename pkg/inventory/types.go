@@ -1,0 +1,172 @@
+package inventory
+
+import "railyard.dev/railyard/api/v1alpha1"
+
+// NoNUMANode stands for a NUMA node that the firmware does not report.
+const NoNUMANode = -1
+
+// NetnsMode says whether RDMA devices belong to network namespaces.
+type NetnsMode string
+
+// The kernel's two modes.
+const (
+	NetnsShared    NetnsMode = "shared"
+	NetnsExclusive NetnsMode = "exclusive"
+)
+
+// Inventory is what one machine has. GPUs and NICs are in PCI order.
+type Inventory struct {
+	GPUs []PCIFunction
+	// NICs holds the RDMA functions that are not VFs of a function on this
+	// machine. A VF passed into a virtual machine is a NIC there.
+	NICs      []NIC
+	NetnsMode NetnsMode
+	// ConnectionManager is rdma_cm, or nil while rdma_ucm is not loaded.
+	ConnectionManager *CharDevice
+	// Skipped lists what looks like an RDMA NIC and cannot serve as one.
+	Skipped []v1alpha1.Withheld
+}
+
+// PCIFunction is a device and its place in the PCIe tree.
+type PCIFunction struct {
+	Address Address `json:"address"`
+	// Vendor and Device are four lower-case hexadecimal digits.
+	Vendor string `json:"vendor"`
+	Device string `json:"device"`
+	Driver string `json:"driver,omitempty"`
+	// Root is the host bridge's path under /sys/devices. On bare metal it is
+	// one element, such as pci0000:00.
+	Root string `json:"root"`
+	// Bridges lead from the root port down to the function.
+	Bridges  []Address `json:"bridges,omitempty"`
+	NUMANode int       `json:"numaNode"`
+	// CPUNode is NUMANode or, if that has only memory, the nearest node with CPUs.
+	CPUNode int `json:"cpuNode"`
+}
+
+// NIC is a PCI function with RDMA devices.
+type NIC struct {
+	PCIFunction
+
+	LinkLayer   v1alpha1.LinkLayer `json:"linkLayer"`
+	RDMADevices []RDMADevice       `json:"rdmaDevices,omitempty"`
+	// VFs are in the order of their indices. One that is unbound, or whose
+	// RDMA device is in another namespace, has no RDMADevices.
+	VFs []NIC `json:"vfs,omitempty"`
+}
+
+// RDMADevice is an entry of /sys/class/infiniband.
+type RDMADevice struct {
+	Name  string     `json:"name"`
+	Verbs CharDevice `json:"verbs"`
+	// Management holds the umad and issm nodes.
+	Management []CharDevice `json:"management,omitempty"`
+	Ports      []Port       `json:"ports,omitempty"`
+}
+
+// CharDevice is a node under /dev/infiniband.
+type CharDevice struct {
+	Name  string `json:"name"`
+	Major int64  `json:"major"`
+	Minor int64  `json:"minor"`
+}
+
+// Port is one port of an RDMA device.
+type Port struct {
+	Number int  `json:"number"`
+	Active bool `json:"active"`
+	// RateMbps is zero unless the port is active, as a port that is down
+	// reports a placeholder.
+	RateMbps int `json:"rateMbps,omitempty"`
+	// GIDTableSize and HostGIDs, the entries that the port's own netdev takes,
+	// are read only for the RoCE ports of NICs, not of their VFs.
+	GIDTableSize int `json:"gidTableSize,omitempty"`
+	HostGIDs     int `json:"hostGIDs,omitempty"`
+	// Netdev is nil if the port has none in the host's network namespace.
+	Netdev *Netdev `json:"netdev,omitempty"`
+}
+
+// Netdev is a port's network interface.
+type Netdev struct {
+	Name string `json:"name"`
+	// Borrowed is set if it belongs to another PCI function, as on eRDMA.
+	Borrowed bool `json:"borrowed,omitempty"`
+	// Master is the interface that it is enslaved to, and MasterKind that
+	// one's device type, such as bond, bridge or vrf.
+	Master     string `json:"master,omitempty"`
+	MasterKind string `json:"masterKind,omitempty"`
+}
+
+// Ports lists the ports of all the NIC's RDMA devices.
+func (n NIC) Ports() []Port {
+	var ports []Port
+	for _, device := range n.RDMADevices {
+		ports = append(ports, device.Ports...)
+	}
+	return ports
+}
+
+// Up reports whether any port is active.
+func (n NIC) Up() bool {
+	for _, port := range n.Ports() {
+		if port.Active {
+			return true
+		}
+	}
+	return false
+}
+
+// RateMbps is the rate of the fastest active port.
+func (n NIC) RateMbps() int {
+	rate := 0
+	for _, port := range n.Ports() {
+		rate = max(rate, port.RateMbps)
+	}
+	return rate
+}
+
+// RDMANames lists the names of the NIC's RDMA devices.
+func (n NIC) RDMANames() []string {
+	var names []string
+	for _, device := range n.RDMADevices {
+		names = append(names, device.Name)
+	}
+	return names
+}
+
+// NetdevNames lists the names of the ports' network interfaces.
+func (n NIC) NetdevNames() []string {
+	var names []string
+	for _, port := range n.Ports() {
+		if port.Netdev != nil {
+			names = append(names, port.Netdev.Name)
+		}
+	}
+	return names
+}
+
+// Bond is the name of the bond that the NIC is a member of, or "".
+func (n NIC) Bond() string {
+	for _, port := range n.Ports() {
+		if port.Netdev != nil && port.Netdev.MasterKind == masterBond {
+			return port.Netdev.Master
+		}
+	}
+	return ""
+}
+
+// Function returns the NIC or VF with the given address, or nil.
+func (inv *Inventory) Function(address Address) *NIC {
+	for i := range inv.NICs {
+		nic := &inv.NICs[i]
+		if nic.Address == address {
+			return nic
+		}
+		for j := range nic.VFs {
+			if nic.VFs[j].Address == address {
+				return &nic.VFs[j]
+			}
+		}
+	}
+	return nil
+}

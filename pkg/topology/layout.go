@@ -1,0 +1,146 @@
+package topology
+
+import (
+	"slices"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/pkg/inventory"
+)
+
+// NoRail is the rail of a NIC that is not a compute NIC.
+const NoRail = -1
+
+// Layout is a machine's pairing. GPUs and NICs are in PCI order.
+type Layout struct {
+	GPUs []GPU
+	NICs []NIC
+}
+
+// GPU is a GPU and the NICs near it.
+type GPU struct {
+	inventory.PCIFunction
+
+	Place Place
+	// Missing is set for a GPU that only the previous layout has.
+	Missing bool
+	// Nearest lists the NICs at the best distance, whatever their role.
+	Nearest         []inventory.Address
+	NearestDistance v1alpha1.Distance
+	// Paired lists the compute NICs that come with this GPU.
+	Paired   []inventory.Address
+	Distance v1alpha1.Distance
+}
+
+// NIC is a NIC and what it is used for.
+type NIC struct {
+	inventory.NIC
+
+	Place Place
+	// Missing is set for a NIC that only the previous layout has.
+	Missing bool
+	// KnownRateMbps is the rate at which the NIC runs or last ran, or zero.
+	KnownRateMbps int
+	Role          v1alpha1.Role
+	Rail          int
+	// GPUs lists the GPUs that it is paired with.
+	GPUs []inventory.Address
+}
+
+// Options are what an administrator, and the machine's past, add to its inventory.
+type Options struct {
+	// File overrides sysfs for the devices that it names.
+	File *File
+	// Role fixes a NIC's role. Returning "" leaves the choice to Pair.
+	Role func(inventory.NIC) v1alpha1.Role
+	// Rails fixes rail numbers. They stay reserved while their NIC is absent.
+	Rails map[inventory.Address]int
+	// Previous is the last layout. Its devices keep their places after they
+	// drop off the bus, so that no other device is paired or numbered anew.
+	Previous *Layout
+}
+
+// Pair lays out a machine.
+func Pair(found *inventory.Inventory, options Options) *Layout {
+	layout := merge(found, options.Previous)
+	for i := range layout.GPUs {
+		layout.GPUs[i].Place = options.File.place(layout.GPUs[i].PCIFunction)
+	}
+	for i := range layout.NICs {
+		nic := &layout.NICs[i]
+		nic.Place = options.File.place(nic.PCIFunction)
+		if options.Role != nil {
+			nic.Role = options.Role(nic.NIC)
+		}
+	}
+	layout.assignRoles()
+	layout.findNearest()
+	layout.spread()
+	layout.numberRails(options.Rails)
+	return layout
+}
+
+// NIC returns the NIC with the given address, or nil.
+func (l *Layout) NIC(address inventory.Address) *NIC {
+	if i := slices.IndexFunc(l.NICs, func(n NIC) bool { return n.Address == address }); i >= 0 {
+		return &l.NICs[i]
+	}
+	return nil
+}
+
+func (l *Layout) nicsWhere(keep func(*NIC) bool) []*NIC {
+	var nics []*NIC
+	for i := range l.NICs {
+		if keep(&l.NICs[i]) {
+			nics = append(nics, &l.NICs[i])
+		}
+	}
+	return nics
+}
+
+// bestRank is the rank of the nearest of some NICs, or len(ranks) if there are none.
+func bestRank(gpu GPU, nics []*NIC) int {
+	best := len(ranks)
+	for _, nic := range nics {
+		best = min(best, between(gpu.Place, nic.Place).rank)
+	}
+	return best
+}
+
+func (l *Layout) findNearest() {
+	present := l.nicsWhere(func(n *NIC) bool { return !n.Missing })
+	for i := range l.GPUs {
+		gpu := &l.GPUs[i]
+		best := bestRank(*gpu, present)
+		for _, nic := range present {
+			if between(gpu.Place, nic.Place).rank == best {
+				gpu.Nearest = append(gpu.Nearest, nic.Address)
+				gpu.NearestDistance = ranks[best]
+			}
+		}
+	}
+}
+
+// numberRails numbers paired NICs first, so that a spare card of the same kind
+// leaves no gap among the GPUs' rails.
+func (l *Layout) numberRails(fixed map[inventory.Address]int) {
+	taken := map[int]bool{}
+	for _, rail := range fixed {
+		taken[rail] = true
+	}
+	for i := range l.NICs {
+		l.NICs[i].Rail = NoRail
+	}
+	paired := l.nicsWhere(func(n *NIC) bool { return len(n.GPUs) > 0 })
+	spare := l.nicsWhere(func(n *NIC) bool { return len(n.GPUs) == 0 && n.Role == v1alpha1.RoleCompute })
+	next := 0
+	for _, nic := range slices.Concat(paired, spare) {
+		if rail, ok := fixed[nic.Address]; ok {
+			nic.Rail = rail
+			continue
+		}
+		for taken[next] {
+			next++
+		}
+		nic.Rail, taken[next] = next, true
+	}
+}
