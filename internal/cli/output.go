@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"railyard.dev/railyard/api/v1alpha1"
+)
+
+const (
+	formatText = "text"
+	formatJSON = "json"
+	formatYAML = "yaml"
+)
+
+// format is the value of --output.
+type format struct {
+	value   string
+	allowed []string
+}
+
+// addFormatFlag makes the first allowed format the default.
+func addFormatFlag(cmd *cobra.Command, allowed ...string) *format {
+	f := &format{value: allowed[0], allowed: allowed}
+	cmd.Flags().VarP(f, "output", "o", "output format: "+strings.Join(allowed, ", "))
+	return f
+}
+
+func (f *format) String() string { return f.value }
+func (f *format) Type() string   { return "FORMAT" }
+
+func (f *format) Set(value string) error {
+	if !slices.Contains(f.allowed, value) {
+		return fmt.Errorf("use one of %s", strings.Join(f.allowed, ", "))
+	}
+	f.value = value
+	return nil
+}
+
+// encode writes a value as JSON or YAML.
+func encode[T any](w io.Writer, f *format, value T) error {
+	if f.value == formatJSON {
+		encoder := json.NewEncoder(w)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(value)
+	}
+	text, err := yaml.Marshal(value)
+	if err != nil {
+		return fmt.Errorf("encode YAML: %w", err)
+	}
+	_, err = w.Write(text)
+	return err
+}
+
+// list is a v1 List, which kubectl apply accepts.
+type list[T any] struct {
+	metav1.TypeMeta `json:",inline"`
+
+	Items []T `json:"items"`
+}
+
+func newList[T any](items []T) list[T] {
+	return list[T]{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: items}
+}
+
+// orEmpty makes a list encode as [], never as null.
+func orEmpty[T any](items []T) []T {
+	if items == nil {
+		return []T{}
+	}
+	return items
+}
+
+// count writes a number with its noun.
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// flushTrimmed writes a table without the padding that ends its short lines.
+func flushTrimmed(out io.Writer, table *tabwriter.Writer, text *strings.Builder) error {
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	for line := range strings.Lines(text.String()) {
+		if _, err := fmt.Fprintln(out, strings.TrimRight(line, " \n")); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func printWithheld(table io.Writer, all []v1alpha1.Withheld) {
+	if len(all) > 0 {
+		fmt.Fprintln(table, "\nWithheld")
+	}
+	for _, withheld := range all {
+		fmt.Fprintf(table, "  %s\t%s\t%s\n", withheld.Device, withheld.Reason, withheld.Message)
+	}
+}

@@ -1,0 +1,204 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	resourceapi "k8s.io/api/resource/v1"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/attribute"
+	"railyard.dev/railyard/internal/config"
+	"railyard.dev/railyard/internal/publish"
+	"railyard.dev/railyard/internal/sim"
+	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
+)
+
+// simulation is a machine on which claims are allocated one after another.
+type simulation struct {
+	offer *publish.Offer
+	gpus  []inventory.PCIFunction
+	node  *sim.Node
+}
+
+type simulationReport struct {
+	Claims   []claimReport       `json:"claims"`
+	Withheld []v1alpha1.Withheld `json:"withheld"`
+}
+
+type claimReport struct {
+	Name      string `json:"name"`
+	Allocated bool   `json:"allocated"`
+	// Reason says why the claim was not allocated.
+	Reason  string         `json:"reason,omitempty"`
+	Devices []deviceReport `json:"devices"`
+}
+
+type deviceReport struct {
+	Request string `json:"request"`
+	Driver  string `json:"driver"`
+	Device  string `json:"device"`
+	// GPU is the address of a GPU, or of the GPU that a pair belongs to.
+	GPU      string            `json:"gpu,omitempty"`
+	Distance v1alpha1.Distance `json:"distance,omitempty"`
+	NICs     []nicReport       `json:"nics,omitempty"`
+}
+
+type nicReport struct {
+	PCIAddress  inventory.Address `json:"pciAddress"`
+	PFAddress   inventory.Address `json:"pfAddress"`
+	RDMADevices []string          `json:"rdmaDevices"`
+	Mode        v1alpha1.Mode     `json:"mode"`
+	Rail        *int              `json:"rail,omitempty"`
+}
+
+func newSimulation(offer *publish.Offer) *simulation {
+	s := &simulation{offer: offer}
+	for _, gpu := range offer.Layout.GPUs {
+		s.gpus = append(s.gpus, gpu.PCIFunction)
+	}
+	s.node = sim.NewNode(defaultNodeName, slices.Concat(sim.GPUSlices(defaultNodeName, s.gpus), publish.Slices(defaultNodeName, offer.Devices)))
+	return s
+}
+
+func (s *simulation) run(ctx context.Context, claims []claim) (*simulationReport, error) {
+	report := &simulationReport{Withheld: orEmpty(s.offer.Withheld)}
+	for _, c := range claims {
+		entry := claimReport{Name: c.name, Devices: []deviceReport{}}
+		allocation, err := s.node.Allocate(ctx, c.spec)
+		switch {
+		case errors.Is(err, sim.ErrNoFit):
+			entry.Reason = s.whyNot(ctx, c.spec)
+		case errors.Is(err, sim.ErrTimeout):
+			entry.Reason = err.Error() + ": an AlignedClaimTemplate avoids the search"
+		case err != nil:
+			return nil, fmt.Errorf("%s: %w", c.name, err)
+		default:
+			entry.Allocated = true
+			if entry.Devices, err = s.describe(allocation); err != nil {
+				return nil, fmt.Errorf("%s: %w", c.name, err)
+			}
+		}
+		report.Claims = append(report.Claims, entry)
+	}
+	return report, nil
+}
+
+// describe also checks the claim's config, as the plugin would before the pod starts.
+func (s *simulation) describe(allocation *resourceapi.AllocationResult) ([]deviceReport, error) {
+	var reports []deviceReport
+	for _, result := range allocation.Devices.Results {
+		report := deviceReport{Request: result.Request, Driver: result.Driver, Device: result.Device}
+		if result.Driver != v1alpha1.DriverName {
+			report.GPU = attribute.Text(s.node.Device(result), attribute.PCIBusID)
+			reports = append(reports, report)
+			continue
+		}
+		if _, err := config.ForRequest(allocation.Devices.Config, result.Request); err != nil {
+			return nil, err
+		}
+		device := s.offer.Devices[slices.IndexFunc(s.offer.Devices, func(d publish.Device) bool { return d.Name == result.Device })]
+		if device.Pair != nil {
+			report.GPU, report.Distance = string(device.Pair.GPU), device.Pair.Distance
+		}
+		for _, member := range device.Members {
+			nic := nicReport{PCIAddress: member.Function.Address, PFAddress: member.PF, RDMADevices: member.RDMADevices, Mode: member.Mode}
+			if member.Rail != topology.NoRail {
+				nic.Rail = &member.Rail
+			}
+			report.NICs = append(report.NICs, nic)
+		}
+		reports = append(reports, report)
+	}
+	return reports, nil
+}
+
+// whyNot names the first request that no free device matches, if there is one.
+func (s *simulation) whyNot(ctx context.Context, spec resourceapi.ResourceClaimSpec) string {
+	for _, request := range spec.Devices.Requests {
+		alone := resourceapi.ResourceClaimSpec{Devices: resourceapi.DeviceClaim{Requests: []resourceapi.DeviceRequest{request}}}
+		if _, err := s.node.Try(ctx, alone); err == nil || request.Exactly == nil {
+			continue
+		}
+		reason := fmt.Sprintf("too few free devices of class %s match request %s", request.Exactly.DeviceClassName, request.Name)
+		if len(request.Exactly.Selectors) > 0 {
+			reason += " and its selectors, such as maxDistance"
+		}
+		return reason
+	}
+	free, withPair := 0, 0
+	for index, gpu := range s.gpus {
+		if !s.node.IsFree(sim.GPUDriver(gpu), sim.GPUName(index)) {
+			continue
+		}
+		free++
+		if slices.ContainsFunc(s.offer.Devices, func(d publish.Device) bool {
+			return d.Pair != nil && d.Pair.GPU == gpu.Address && s.node.IsFree(v1alpha1.DriverName, d.Name)
+		}) {
+			withPair++
+		}
+	}
+	return fmt.Sprintf("no set of free devices meets all its requests and constraints; of %s, %d free and %d with a free pair",
+		count(len(s.gpus), "GPU"), free, withPair)
+}
+
+func (r *simulationReport) failure() error {
+	for _, c := range r.Claims {
+		if !c.Allocated {
+			return fmt.Errorf("%s cannot be allocated: %s", c.Name, c.Reason)
+		}
+	}
+	return nil
+}
+
+func (r *simulationReport) print(out io.Writer) error {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for i, c := range r.Claims {
+		if i > 0 {
+			fmt.Fprintln(table)
+		}
+		if !c.Allocated {
+			fmt.Fprintf(table, "%s: not allocated\n", c.Name)
+			continue
+		}
+		fmt.Fprintf(table, "%s: allocated\n  REQUEST\tGPU\tDISTANCE\tNIC\tPCI ADDRESS\tMODE\tRAIL\n", c.Name)
+		for _, device := range c.Devices {
+			printDevice(table, device, c.Devices)
+		}
+	}
+	if r.failure() != nil {
+		printWithheld(table, r.Withheld)
+	}
+	return flushTrimmed(out, table, &text)
+}
+
+// printDevice prints a line per NIC. A GPU shares the line of its pair.
+func printDevice(table io.Writer, device deviceReport, all []deviceReport) {
+	requests := device.Request
+	partner := slices.IndexFunc(all, func(d deviceReport) bool {
+		return d.GPU != "" && d.GPU == device.GPU && (len(d.NICs) == 0) != (len(device.NICs) == 0)
+	})
+	switch {
+	case len(device.NICs) == 0 && partner < 0:
+		fmt.Fprintf(table, "  %s\t%s\t\t\t\t\t\n", requests, device.GPU)
+	case partner >= 0:
+		requests = all[partner].Request + ", " + requests
+	}
+	lead := fmt.Sprintf("%s\t%s\t%s", requests, device.GPU, device.Distance)
+	for _, nic := range device.NICs {
+		rail := "storage"
+		if nic.Rail != nil {
+			rail = strconv.Itoa(*nic.Rail)
+		}
+		fmt.Fprintf(table, "  %s\t%s\t%s\t%s\t%s\n", lead, strings.Join(nic.RDMADevices, ","), nic.PCIAddress, nic.Mode, rail)
+		lead = "\t\t"
+	}
+}

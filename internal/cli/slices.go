@@ -1,0 +1,35 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"railyard.dev/railyard/internal/publish"
+)
+
+const defaultNodeName = "node-0"
+
+func newSlicesCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "slices",
+		Short:   "Print the ResourceSlices that a machine publishes in a cluster with no optional feature gates",
+		Example: "  kubectl rdma slices --sysfs /sys --node worker-1",
+		Args:    cobra.NoArgs,
+	}
+	machine := addSourceFlags(cmd)
+	output := addFormatFlag(cmd, formatYAML, formatJSON)
+	node := cmd.Flags().String("node", defaultNodeName, "the node's `NAME`")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if len(validation.IsDNS1123Subdomain(*node)) > 0 {
+			return fmt.Errorf("--node %q is not a node name: use up to 253 lower-case letters, digits, '-' and '.'", *node)
+		}
+		offer, err := machine.offer(cmd, nil)
+		if err != nil {
+			return err
+		}
+		return encode(cmd.OutOrStdout(), output, newList(publish.Slices(*node, offer.Devices)))
+	}
+	return cmd
+}

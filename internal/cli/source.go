@@ -1,0 +1,148 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/machine"
+	"railyard.dev/railyard/internal/policy"
+	"railyard.dev/railyard/internal/publish"
+	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
+)
+
+// source holds the flags that say which machine to look at.
+type source struct {
+	sysfs        string
+	machine      string
+	vfs          int
+	down         []string
+	topologyFile string
+	policyFiles  []string
+	nodeLabels   map[string]string
+}
+
+func addSourceFlags(cmd *cobra.Command) *source {
+	var names []string
+	for _, m := range machine.BuiltIn() {
+		names = append(names, m.Name)
+	}
+	s := &source{}
+	flags := cmd.Flags()
+	flags.StringVar(&s.sysfs, "sysfs", "", "read the machine from `DIR`, which is /sys or a copy of it")
+	flags.StringVar(&s.machine, "machine", "", "use the built-in machine `NAME`: "+strings.Join(names, ", "))
+	flags.IntVar(&s.vfs, "vfs", 0, "give each NIC of the built-in machine `N` VFs")
+	flags.StringSliceVar(&s.down, "down", nil, "treat these `NICS` as down, by PCI address or RDMA device name")
+	flags.StringVar(&s.topologyFile, "topology-file", "", "let this NCCL topology `FILE` override sysfs")
+	flags.StringArrayVar(&s.policyFiles, "policy", nil, "apply the RDMANodePolicies in `FILE`")
+	flags.StringToStringVar(&s.nodeLabels, "node-labels", nil, "the node's `LABELS`, as key=value; without them every policy selects the node")
+	cmd.MarkFlagsMutuallyExclusive("sysfs", "machine")
+	cmd.MarkFlagsMutuallyExclusive("sysfs", "vfs")
+	return s
+}
+
+// offer runs the plugin's own code on the machine.
+func (s *source) offer(cmd *cobra.Command, morePolicies []v1alpha1.RDMANodePolicy) (*publish.Offer, error) {
+	sysfs, err := s.open()
+	if err != nil {
+		return nil, err
+	}
+	node := publish.Node{Settings: publish.DefaultSettings()}
+	if node.Inventory, err = inventory.Scan(sysfs); err != nil {
+		return nil, fmt.Errorf("--sysfs %s: %w", s.sysfs, err)
+	}
+	if s.topologyFile != "" {
+		if node.TopologyFile, err = topology.LoadFile(s.topologyFile, node.Inventory); err != nil {
+			return nil, err
+		}
+	}
+	if node.Policy, err = s.policy(cmd, morePolicies); err != nil {
+		return nil, err
+	}
+	node.Uplinks = sets.New(node.Policy.Uplinks...)
+	if len(s.down) > 0 {
+		// As on a running node, the layout is known from before the links failed.
+		node.Previous = publish.NewOffer(node).Layout
+		if err := s.takeDown(node.Inventory); err != nil {
+			return nil, err
+		}
+	}
+	return publish.NewOffer(node), nil
+}
+
+func (s *source) open() (fs.FS, error) {
+	switch {
+	case s.machine != "":
+		m, err := machine.Named(s.machine)
+		if err != nil {
+			return nil, fmt.Errorf("--machine: %w", err)
+		}
+		if s.vfs < 0 || s.vfs > machine.MaxVFs {
+			return nil, fmt.Errorf("--vfs is %d: use 0 to %d", s.vfs, machine.MaxVFs)
+		}
+		return m.WithVFs(s.vfs).Sysfs(), nil
+	case s.sysfs == "":
+		return nil, errors.New("no machine is given: use --sysfs /sys for this one, or --machine dgx-a100 for a built-in one")
+	}
+	if !isDir(s.sysfs) {
+		return nil, fmt.Errorf("--sysfs %s is not a directory: give /sys, or a copy of it", s.sysfs)
+	}
+	// An unpacked copy usually has sys as its only top directory.
+	if nested := filepath.Join(s.sysfs, "sys"); isDir(nested) && !isDir(filepath.Join(s.sysfs, "class")) {
+		return os.DirFS(nested), nil
+	}
+	return os.DirFS(s.sysfs), nil
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func (s *source) policy(cmd *cobra.Command, more []v1alpha1.RDMANodePolicy) (policy.Node, error) {
+	objects, err := readObjects(cmd, s.policyFiles)
+	if err != nil {
+		return policy.Node{}, err
+	}
+	policies, err := policiesIn(objects)
+	if err != nil {
+		return policy.Node{}, err
+	}
+	if len(s.policyFiles) > 0 && len(policies) == 0 {
+		return policy.Node{}, fmt.Errorf("--policy %s holds no %s: give a file with one", strings.Join(s.policyFiles, ", "), kindPolicy)
+	}
+	policies = append(policies, more...)
+	if s.nodeLabels == nil {
+		for i := range policies {
+			policies[i].Spec.NodeSelector = nil
+		}
+	}
+	return policy.ForNode(policies, s.nodeLabels)
+}
+
+func (s *source) takeDown(found *inventory.Inventory) error {
+	for _, name := range s.down {
+		address, _ := inventory.ParseAddress(name)
+		i := slices.IndexFunc(found.NICs, func(n inventory.NIC) bool {
+			return n.Address == address || slices.Contains(n.RDMANames(), name)
+		})
+		if i < 0 {
+			return fmt.Errorf("--down: the machine has no NIC %q: give an address or name that kubectl rdma topology shows", name)
+		}
+		for _, device := range found.NICs[i].RDMADevices {
+			for p := range device.Ports {
+				device.Ports[p].Active, device.Ports[p].RateMbps = false, 0
+			}
+		}
+	}
+	return nil
+}

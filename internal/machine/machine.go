@@ -1,0 +1,106 @@
+// Package machine describes GPU servers and builds the sysfs that each would
+// have, for trying claims without the hardware.
+package machine
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/pkg/inventory"
+)
+
+// MaxVFs is the most that fit beside a card's PFs on one bus.
+const MaxVFs = 32
+
+// Machine is a server's GPUs and RDMA NICs.
+type Machine struct {
+	Name        string
+	Description string
+	GPUs        []Card
+	NICs        []NIC
+}
+
+// Card is a PCI function.
+type Card struct {
+	// Path is its directory under /sys/devices.
+	Path           string
+	Vendor, Device string
+	NUMANode       int
+}
+
+// Address is the card's PCI address.
+func (c Card) Address() inventory.Address {
+	return inventory.Address(path.Base(c.Path))
+}
+
+// NIC is a physical function with one port.
+type NIC struct {
+	Card
+
+	LinkLayer v1alpha1.LinkLayer
+	RateGbps  int
+	VFs       int
+	Down      bool
+}
+
+// Function is a NIC or a VF, with the names that the kernel would give it.
+type Function struct {
+	NIC
+
+	// PF is nil for a physical function.
+	PF *Function
+	// Index numbers the RDMA device and its character devices.
+	Index  int
+	RDMA   string
+	Netdev string
+}
+
+// WithVFs returns a copy in which every NIC that can have VFs has count of them.
+func (m Machine) WithVFs(count int) Machine {
+	m.NICs = slices.Clone(m.NICs)
+	for i := range m.NICs {
+		if m.NICs[i].LinkLayer != v1alpha1.LinkLayerEFA {
+			m.NICs[i].VFs = count
+		}
+	}
+	return m
+}
+
+// Functions lists the NICs, then their VFs.
+func (m Machine) Functions() []*Function {
+	var functions []*Function
+	add := func(nic NIC, pf *Function, netdev string) {
+		f := &Function{NIC: nic, PF: pf, Index: len(functions), Netdev: netdev}
+		f.RDMA = "mlx5_" + strconv.Itoa(f.Index)
+		if nic.LinkLayer == v1alpha1.LinkLayerEFA {
+			f.RDMA, f.Netdev = "efa_"+strconv.Itoa(f.Index), ""
+		}
+		functions = append(functions, f)
+	}
+	for i, nic := range m.NICs {
+		prefix := "ens"
+		if nic.LinkLayer == v1alpha1.LinkLayerInfiniBand {
+			prefix = "ibs"
+		}
+		add(nic, nil, prefix+strconv.Itoa(i))
+	}
+	for _, pf := range functions[:len(m.NICs):len(m.NICs)] {
+		for i := range pf.VFs {
+			vf := pf.NIC
+			vf.Path, vf.Device, vf.VFs = vfPath(pf.Path, i), "101e", 0
+			add(vf, pf, pf.Netdev+"v"+strconv.Itoa(i))
+		}
+	}
+	return functions
+}
+
+// vfPath puts each PF's VFs in a range of their own on its bus, from device 1 on.
+func vfPath(pf string, index int) string {
+	const deviceAndFunction = len("00.0")
+	bus, function := pf[:len(pf)-deviceAndFunction], int(pf[len(pf)-1]-'0')
+	number := 8 + function*MaxVFs + index
+	return fmt.Sprintf("%s%02x.%d", bus, number/8, number%8)
+}

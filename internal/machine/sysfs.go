@@ -1,0 +1,132 @@
+package machine
+
+import (
+	"fmt"
+	"io/fs"
+	"path"
+	"strconv"
+	"strings"
+	"testing/fstest"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/pkg/inventory"
+)
+
+const (
+	gidTableSize = 255
+	verbsMajor   = 231
+	firstVerbs   = 192
+)
+
+// Sysfs is a sysfs tree in memory. [os.CopyFS] writes one to disk.
+type Sysfs struct{ fstest.MapFS }
+
+// Write sets an attribute.
+func (s Sysfs) Write(name, value string) {
+	s.MapFS[name] = &fstest.MapFile{Data: []byte(value + "\n"), Mode: 0o644}
+}
+
+// Link makes a relative symbolic link, as the kernel does.
+func (s Sysfs) Link(name, target string) {
+	s.MapFS[name] = &fstest.MapFile{Data: []byte(strings.Repeat("../", strings.Count(name, "/")) + target), Mode: fs.ModeSymlink}
+}
+
+// Dir is the function's directory in sysfs.
+func (c Card) Dir() string {
+	return path.Join("devices", c.Path)
+}
+
+// PortDir is the directory of the function's port in sysfs.
+func (f *Function) PortDir() string {
+	return path.Join(f.Dir(), "infiniband", f.RDMA, "ports/1")
+}
+
+// Sysfs builds the part of the machine's sysfs that concerns GPUs and RDMA.
+func (m Machine) Sysfs() Sysfs {
+	s := Sysfs{fstest.MapFS{}}
+	s.Write("module/ib_core/parameters/netns_mode", "Y")
+	s.Write("class/misc/rdma_cm/dev", "10:121")
+	for _, gpu := range m.GPUs {
+		if gpu.Vendor == amd {
+			s.addFunction(gpu, "0x120000", "amdgpu")
+		} else {
+			s.addFunction(gpu, "0x030200", "nvidia")
+		}
+	}
+	vfs := map[*Function]int{}
+	for _, f := range m.Functions() {
+		s.addNIC(f)
+		if f.PF != nil {
+			s.Link(path.Join(f.Dir(), "physfn"), f.PF.Dir())
+			s.Link(path.Join(f.PF.Dir(), "virtfn"+strconv.Itoa(vfs[f.PF])), f.Dir())
+			vfs[f.PF]++
+		}
+	}
+	return s
+}
+
+func (s Sysfs) addFunction(card Card, class, driver string) {
+	for dir := card.Dir(); ; dir = path.Dir(dir) {
+		if _, err := inventory.ParseAddress(path.Base(dir)); err != nil {
+			return
+		}
+		s.Write(path.Join(dir, "vendor"), "0x"+card.Vendor)
+		s.Write(path.Join(dir, "device"), "0x"+card.Device)
+		s.Write(path.Join(dir, "class"), class)
+		s.Write(path.Join(dir, "numa_node"), strconv.Itoa(card.NUMANode))
+		s.Link(path.Join(dir, "driver"), "bus/pci/drivers/"+driver)
+		s.Link(path.Join("bus/pci/devices", path.Base(dir)), dir)
+		// Everything further up is a bridge.
+		card.Vendor, card.Device, class, driver = "1000", "c010", "0x060400", "pcieport"
+	}
+}
+
+// addMember adds a device of some class below a function, and returns its directory.
+func (s Sysfs) addMember(f *Function, class, name string) string {
+	dir := path.Join(f.Dir(), class, name)
+	s.Link(path.Join("class", class, name), dir)
+	return dir
+}
+
+func (s Sysfs) addCharDevice(f *Function, class, prefix string, minor int) {
+	dir := s.addMember(f, class, prefix+strconv.Itoa(f.Index))
+	s.Write(path.Join(dir, "dev"), fmt.Sprintf("%d:%d", verbsMajor, minor))
+	s.Write(path.Join(dir, "ibdev"), f.RDMA)
+}
+
+func (s Sysfs) addNIC(f *Function) {
+	class, driver, nodeType, layer := "0x020000", "mlx5_core", "1: CA", "Ethernet"
+	switch f.LinkLayer {
+	case v1alpha1.LinkLayerInfiniBand:
+		class, layer = "0x020700", "InfiniBand"
+		s.addCharDevice(f, "infiniband_mad", "umad", f.Index)
+		s.addCharDevice(f, "infiniband_mad", "issm", 1024+f.Index)
+	case v1alpha1.LinkLayerEFA:
+		driver, nodeType, layer = "efa", "7: unspecified", "Unknown"
+	case v1alpha1.LinkLayerIWARP:
+		driver, nodeType = "ice", "4: RNIC"
+	case v1alpha1.LinkLayerRoCE:
+		s.addCharDevice(f, "infiniband_mad", "umad", f.Index)
+	}
+	s.addFunction(f.Card, class, driver)
+	s.addCharDevice(f, "infiniband_verbs", "uverbs", firstVerbs+f.Index)
+	s.Write(path.Join(s.addMember(f, "infiniband", f.RDMA), "node_type"), nodeType)
+
+	state, rate := "4: ACTIVE", f.RateGbps
+	if f.Down {
+		state, rate = "1: DOWN", 10
+	}
+	s.Write(path.Join(f.PortDir(), "link_layer"), layer)
+	s.Write(path.Join(f.PortDir(), "state"), state)
+	s.Write(path.Join(f.PortDir(), "rate"), fmt.Sprintf("%d Gb/sec (4X)", rate))
+	s.Write(path.Join(f.PortDir(), "gids/0"), fmt.Sprintf("fe80:0000:0000:0000:0200:5eff:fe00:%04x", f.Index+1))
+	if f.LinkLayer == v1alpha1.LinkLayerRoCE && f.PF == nil {
+		s.Write(path.Join(f.PortDir(), "gid_attrs/ndevs/0"), f.Netdev)
+		for i := 1; i < gidTableSize; i++ {
+			s.Write(path.Join(f.PortDir(), "gids", strconv.Itoa(i)), "0000:0000:0000:0000:0000:0000:0000:0000")
+		}
+	}
+	if f.Netdev != "" {
+		s.Write(path.Join(s.addMember(f, "net", f.Netdev), "dev_port"), "0")
+	}
+}
