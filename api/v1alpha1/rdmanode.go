@@ -34,6 +34,10 @@ type RDMANodeStatus struct {
 	// +optional
 	NetnsMode string `json:"netnsMode,omitempty"`
 
+	// TopologyFile is the path of the NCCL topology file that overrides sysfs.
+	// +optional
+	TopologyFile string `json:"topologyFile,omitempty"`
+
 	// Policies names the RDMANodePolicies that select the node, in the order
 	// in which they are tried.
 	// +optional

@@ -1,0 +1,38 @@
+//go:build linux
+
+// Command railyard-plugin is Railyard's kubelet plugin.
+package main
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+
+	"railyard.dev/railyard/internal/daemon"
+	"railyard.dev/railyard/internal/plugin"
+	"railyard.dev/railyard/internal/publish"
+)
+
+func main() {
+	cmd := &cobra.Command{Use: "railyard-plugin", Short: "Publish a node's RDMA NICs, and give them to pods"}
+	o := plugin.Options{Settings: publish.DefaultSettings()}
+	flags := cmd.Flags()
+	flags.StringVar(&o.NodeName, "node-name", os.Getenv("NODE_NAME"), "the `NAME` of this Node")
+	flags.StringVar(&o.Sysfs, "sysfs", "/sys", "the host's sysfs `DIR`")
+	flags.StringVar(&o.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root `DIR`")
+	flags.StringVar(&o.CDIDir, "cdi-dir", "/var/run/cdi", "the `DIR` in which the container runtime looks for CDI specs")
+	flags.StringVar(&o.HookDir, "hook-dir", "", "the host `DIR` that the hook is copied to, if not the plugin's own")
+	flags.StringVar(&o.HookSource, "hook-source", "/usr/local/bin/railyard-hook", "the hook's `FILE` in the image")
+	flags.StringArrayVar(&o.TopologyFiles, "topology-file", nil, "an NCCL topology `FILE`; the first that exists overrides sysfs")
+	flags.DurationVar(&o.RescanInterval, "rescan-interval", 15*time.Second, "how often sysfs is read when no event prompts it")
+	flags.DurationVar(&o.SettleTime, "settle-time", 10*time.Second, "how long a device must have been withdrawn before its NIC is published in another mode")
+	flags.StringVar(&o.HealthAddress, "health-address", "127.0.0.1:9747", "where /healthz and /readyz are served, or empty for nowhere")
+	flags.BoolVar(&o.Settings.OnlySelected, "only-selected-nics", false, "publish only NICs that an RDMANodePolicy selects")
+	flags.IntVar(&o.Settings.SharedSlots, "shared-slots", o.Settings.SharedSlots, "plain devices per Shared NIC, in a cluster without consumable capacity")
+	flags.IntVar(&o.Settings.HostSlots, "host-slots", o.Settings.HostSlots, "host devices per node, in a cluster without consumable capacity")
+
+	daemon.Main(cmd, func(ctx context.Context, config *rest.Config) error { return plugin.Run(ctx, o, config) })
+}

@@ -1,0 +1,125 @@
+//go:build linux
+
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+)
+
+// HostState is what a link loses when it changes namespace, and what a pod
+// could change while it has it.
+type HostState struct {
+	Index    int      `json:"index"`
+	MAC      string   `json:"mac"`
+	MTU      int      `json:"mtu"`
+	TxQueue  int      `json:"txQueue"`
+	Alias    string   `json:"alias,omitempty"`
+	AltNames []string `json:"altNames,omitempty"`
+	Group    uint32   `json:"group,omitempty"`
+	Flags    uint32   `json:"flags"`
+	Sysctls  []Sysctl `json:"sysctls,omitempty"`
+	Entries  []Entry  `json:"entries,omitempty"`
+}
+
+// host is the host's network configuration at one moment.
+type host struct {
+	links    []netlink.Link
+	entries  []Entry
+	defaults []Sysctl
+}
+
+func readHost(wanted []Link) (*host, error) {
+	links, err := listLinks()
+	if err != nil {
+		return nil, err
+	}
+	h := &host{links: links}
+	if slices.ContainsFunc(wanted, func(l Link) bool { return l.Kind == Moved }) {
+		h.defaults = readSysctls("default")
+		h.entries, err = dumpEntries()
+	}
+	return h, err
+}
+
+func (h *host) save(link netlink.Link) *HostState {
+	attrs := link.Attrs()
+	state := &HostState{
+		Index: attrs.Index, MAC: attrs.HardwareAddr.String(), MTU: attrs.MTU, TxQueue: attrs.TxQLen,
+		Alias: attrs.Alias, AltNames: attrs.AltNames, Group: attrs.Group, Flags: attrs.RawFlags,
+	}
+	// A link that comes back starts from the namespace's defaults.
+	state.Sysctls = slices.DeleteFunc(readSysctls(attrs.Name), func(s Sysctl) bool { return slices.Contains(h.defaults, s) })
+	for _, entry := range h.entries {
+		if entry.uses(attrs.Index) {
+			state.Entries = append(state.Entries, entry)
+		}
+	}
+	return state
+}
+
+// restoreLink restores all but the link's addresses, routes and neighbours.
+func (s *HostState) restoreLink(ctx context.Context, link netlink.Link, name string) error {
+	attrs := link.Attrs()
+	if attrs.Name != name {
+		err := netlink.LinkSetName(link, name)
+		if errors.Is(err, unix.EEXIST) {
+			klog.FromContext(ctx).Info("Another interface has taken the name of one that a pod returns", "name", name, "returnedAs", attrs.Name)
+			name = attrs.Name
+		} else if err != nil {
+			return fmt.Errorf("rename: %w", err)
+		}
+	}
+	mac, _ := net.ParseMAC(s.MAC)
+	for _, step := range []struct {
+		what    string
+		changed bool
+		restore func() error
+	}{
+		{"hardware address", attrs.HardwareAddr.String() != s.MAC, func() error { return netlink.LinkSetHardwareAddr(link, mac) }},
+		{"MTU", attrs.MTU != s.MTU, func() error { return netlink.LinkSetMTU(link, s.MTU) }},
+		{"queue length", attrs.TxQLen != s.TxQueue, func() error { return netlink.LinkSetTxQLen(link, s.TxQueue) }},
+		{"alias", attrs.Alias != s.Alias, func() error { return netlink.LinkSetAlias(link, s.Alias) }},
+		{"group", attrs.Group != s.Group, func() error { return netlink.LinkSetGroup(link, int(s.Group)) }},
+		{"alternative names", !slices.Equal(attrs.AltNames, s.AltNames), func() error { return s.restoreAltNames(link) }},
+		// Some settings act only when the link goes up, so they come before the flags.
+		{"sysctls", true, func() error { writeSysctls(ctx, name, s.Sysctls); return nil }},
+		{"flags", (attrs.RawFlags^s.Flags)&settableFlags != 0, func() error { return setFlags(attrs.Index, s.Flags) }},
+	} {
+		if !step.changed {
+			continue
+		}
+		if err := step.restore(); err != nil {
+			return fmt.Errorf("%s: %w", step.what, err)
+		}
+	}
+	return nil
+}
+
+func (s *HostState) restoreAltNames(link netlink.Link) error {
+	for _, name := range s.AltNames {
+		if err := netlink.LinkAddAltName(link, name); err != nil && !errors.Is(err, unix.EEXIST) {
+			return err
+		}
+	}
+	return nil
+}
+
+const settableFlags = unix.IFF_UP | unix.IFF_NOARP | unix.IFF_PROMISC | unix.IFF_ALLMULTI | unix.IFF_MULTICAST
+
+func setFlags(index int, flags uint32) error {
+	request := nl.NewNetlinkRequest(unix.RTM_SETLINK, unix.NLM_F_ACK)
+	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
+	header.Index, header.Flags, header.Change = int32(index), flags, settableFlags
+	request.AddData(header)
+	_, err := request.Execute(unix.NETLINK_ROUTE, 0)
+	return err
+}

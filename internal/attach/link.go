@@ -1,0 +1,161 @@
+//go:build linux
+
+// Package attach puts network interfaces into a pod's namespace and takes them
+// back. Every operation may be repeated, and may follow a crash in any other.
+package attach
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/vishvananda/netlink"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"railyard.dev/railyard/internal/dump"
+	"railyard.dev/railyard/internal/uplink"
+	"railyard.dev/railyard/pkg/inventory"
+)
+
+// Kind is the way in which a pod gets a link.
+type Kind string
+
+// The kinds of link.
+const (
+	Moved   Kind = "moved"   // the function's own interface, taken from the host
+	Macvlan Kind = "macvlan" // a child of the host's interface
+)
+
+// Link is one interface of a pod. Claim records store it.
+type Link struct {
+	Kind     Kind              `json:"kind"`
+	Function inventory.Address `json:"function"`
+	// Port is the interface's position among the function's, from 0.
+	Port int `json:"port,omitempty"`
+	// HostName names the interface that is moved, or the child's parent.
+	HostName string `json:"hostName"`
+	// WantedName is the name in the pod, unless another link has it.
+	WantedName string `json:"wantedName"`
+	// Saved is how a moved link was on the host.
+	Saved *HostState `json:"saved,omitempty"`
+	// InPod is set from before the link is touched until it has been given back.
+	InPod *InPod `json:"inPod,omitempty"`
+}
+
+// InPod identifies a link in a pod's namespace.
+type InPod struct {
+	Name string `json:"name"`
+	// Index and MAC are known once the link has arrived. A pod may rename the
+	// link, but cannot change its index.
+	Index int    `json:"index,omitempty"`
+	MAC   string `json:"mac,omitempty"`
+}
+
+// Inspect checks that the links can be attached, and saves the state of those
+// that will leave the host. It changes nothing on the host.
+func Inspect(links []Link) error {
+	if len(links) == 0 {
+		return nil
+	}
+	host, err := readHost(links)
+	if err != nil {
+		return err
+	}
+	for i := range links {
+		link := &links[i]
+		found := byName(host.links, link.HostName)
+		if found == nil {
+			return fmt.Errorf("interface %s of %s is not on the host: check whether other software has taken it", link.HostName, link.Function)
+		}
+		if link.Kind != Moved {
+			continue
+		}
+		if err := checkUnused(found, host.links); err != nil {
+			return fmt.Errorf("%s cannot be moved: %w", link.Function, err)
+		}
+		link.Saved = host.save(found)
+	}
+	return nil
+}
+
+func checkUnused(link netlink.Link, all []netlink.Link) error {
+	attrs := link.Attrs()
+	for _, other := range all {
+		if attrs.MasterIndex == other.Attrs().Index {
+			return fmt.Errorf("%s is a port of %s: release it, or give the NIC the role Host", attrs.Name, other.Attrs().Name)
+		}
+		if uplink.Parent(other) == attrs.Index {
+			return fmt.Errorf("the host's interface %s is stacked on %s: remove it, or use mode Shared", other.Attrs().Name, attrs.Name)
+		}
+	}
+	return nil
+}
+
+// ChooseNames gives each link that has none a name that is free in the
+// namespace. The caller must record the links before it calls Attach.
+func ChooseNames(namespace *Namespace, links []Link) error {
+	present, err := namespace.links()
+	if err != nil {
+		return err
+	}
+	taken := sets.New[string]()
+	for _, link := range present {
+		taken.Insert(link.Attrs().Name).Insert(link.Attrs().AltNames...)
+	}
+	for _, link := range links {
+		if link.InPod != nil {
+			taken.Insert(link.InPod.Name)
+		}
+	}
+	for i := range links {
+		if links[i].InPod != nil {
+			continue
+		}
+		name := links[i].WantedName
+		for n := 1; taken.Has(name); n++ {
+			name = links[i].WantedName + "-" + strconv.Itoa(n)
+		}
+		taken.Insert(name)
+		links[i].InPod = &InPod{Name: name}
+	}
+	return nil
+}
+
+func byName(links []netlink.Link, name string) netlink.Link {
+	for _, link := range links {
+		if link.Attrs().Name == name {
+			return link
+		}
+	}
+	return nil
+}
+
+func listLinks() ([]netlink.Link, error) {
+	links, err := dump.Whole(netlink.LinkList)
+	if err != nil {
+		return nil, fmt.Errorf("list links: %w", err)
+	}
+	return links, nil
+}
+
+func isNotFound(err error) bool {
+	_, notFound := errors.AsType[netlink.LinkNotFoundError](err)
+	return notFound
+}
+
+// findIn returns the link among those of its pod's namespace, or nil.
+func (l *Link) findIn(present []netlink.Link) netlink.Link {
+	if l.InPod.Index == 0 {
+		// The attach has not finished, so no container has had the chance to rename it.
+		if link := byName(present, l.InPod.Name); link != nil {
+			return link
+		}
+		return byName(present, l.temporaryName())
+	}
+	for _, link := range present {
+		if link.Attrs().Index == l.InPod.Index {
+			return link
+		}
+	}
+	return nil
+}

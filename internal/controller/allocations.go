@@ -1,0 +1,146 @@
+package controller
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/attribute"
+)
+
+const (
+	reasonAligned = "RDMAAligned"
+	indexPool     = "spec.pool.name"
+	// stale is less than the hour for which the API server keeps an Event.
+	stale = 30 * time.Minute
+)
+
+// allocations puts an Event on each pod that is given pairs.
+type allocations struct{ client client.Client }
+
+func setUpAllocations(ctx context.Context, mgr manager.Manager) error {
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &resourceapi.ResourceSlice{}, indexPool, poolOf); err != nil {
+		return err
+	}
+	a := &allocations{client: mgr.GetClient()}
+	return builder.ControllerManagedBy(mgr).
+		For(&resourceapi.ResourceClaim{}, builder.WithPredicates(predicate.Funcs{
+			// After a restart, pods that have long been running are not told again.
+			CreateFunc: func(e event.CreateEvent) bool { return !preparedLongAgo(e.Object.(*resourceapi.ResourceClaim)) },
+			UpdateFunc: func(e event.UpdateEvent) bool {
+				return !slices.Equal(e.ObjectOld.(*resourceapi.ResourceClaim).Status.ReservedFor, e.ObjectNew.(*resourceapi.ResourceClaim).Status.ReservedFor)
+			},
+		})).
+		Complete(reconcile.AsReconciler(a.client, a))
+}
+
+func poolOf(slice client.Object) []string {
+	return []string{slice.(*resourceapi.ResourceSlice).Spec.Pool.Name}
+}
+
+func preparedLongAgo(claim *resourceapi.ResourceClaim) bool {
+	for _, device := range claim.Status.Devices {
+		if device.Driver == v1alpha1.DriverName && len(device.Conditions) > 0 {
+			return time.Since(device.Conditions[0].LastTransitionTime.Time) > stale
+		}
+	}
+	return false
+}
+
+// pairsOnly keeps what describePairs reads.
+func pairsOnly(devices []resourceapi.Device) []resourceapi.Device {
+	var pairs []resourceapi.Device
+	for _, device := range devices {
+		if attribute.Text(device, attribute.Distance) == "" {
+			continue
+		}
+		pair := resourceapi.Device{Name: device.Name, Attributes: map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{}}
+		for _, name := range []resourceapi.QualifiedName{attribute.PCIBusID, attribute.RDMADevices, attribute.PFAddress, attribute.Distance} {
+			pair.Attributes[name] = device.Attributes[name]
+		}
+		pairs = append(pairs, pair)
+	}
+	return pairs
+}
+
+// Reconcile implements reconcile.ObjectReconciler.
+func (a *allocations) Reconcile(ctx context.Context, claim *resourceapi.ResourceClaim) (reconcile.Result, error) {
+	if claim.Status.Allocation == nil {
+		return reconcile.Result{}, nil
+	}
+	pairs, err := a.describePairs(ctx, claim.Status.Allocation.Devices.Results)
+	if err != nil || len(pairs) == 0 {
+		return reconcile.Result{}, err
+	}
+	message := fmt.Sprintf("Claim %s: %s", claim.Name, strings.Join(pairs, "; "))
+	for _, consumer := range claim.Status.ReservedFor {
+		if consumer.APIGroup != "" || consumer.Resource != "pods" {
+			continue
+		}
+		if err := a.client.Create(ctx, newEvent(claim, consumer, message)); client.IgnoreAlreadyExists(err) != nil {
+			return reconcile.Result{}, fmt.Errorf("create the Event of pod %s: %w", consumer.Name, err)
+		}
+	}
+	return reconcile.Result{}, nil
+}
+
+func (a *allocations) describePairs(ctx context.Context, results []resourceapi.DeviceRequestAllocationResult) ([]string, error) {
+	results = slices.DeleteFunc(slices.Clone(results), func(r resourceapi.DeviceRequestAllocationResult) bool { return r.Driver != v1alpha1.DriverName })
+	if len(results) == 0 {
+		return nil, nil
+	}
+	// A claim's devices are all on one node, and a node has one pool.
+	var pool resourceapi.ResourceSliceList
+	if err := a.client.List(ctx, &pool, client.MatchingFields{indexPool: results[0].Pool}); err != nil {
+		return nil, fmt.Errorf("list the slices of %s: %w", results[0].Pool, err)
+	}
+	published := map[string]resourceapi.Device{}
+	for _, slice := range pool.Items {
+		for _, device := range slice.Spec.Devices {
+			published[device.Name] = device
+		}
+	}
+	var pairs []string
+	for _, result := range results {
+		if pair, ok := published[result.Device]; ok {
+			pairs = append(pairs, fmt.Sprintf("GPU %s with %s on NIC %s at distance %s",
+				attribute.Text(pair, attribute.PCIBusID), attribute.Text(pair, attribute.RDMADevices),
+				attribute.Text(pair, attribute.PFAddress), attribute.Text(pair, attribute.Distance)))
+		}
+	}
+	return pairs, nil
+}
+
+// newEvent names the Event after the pod and the claim, so that it is created
+// once however often the claim is reconciled. It sets no eventTime, since that
+// would limit the message to 1 KiB, and 16 pairs need more.
+func newEvent(claim *resourceapi.ResourceClaim, pod resourceapi.ResourceClaimConsumerReference, message string) *corev1.Event {
+	sum := sha256.Sum256([]byte(claim.UID + pod.UID))
+	now := metav1.Now()
+	return &corev1.Event{
+		ObjectMeta:          metav1.ObjectMeta{Namespace: claim.Namespace, Name: fmt.Sprintf("rdma-aligned.%x", sum[:12])},
+		InvolvedObject:      corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: claim.Namespace, Name: pod.Name, UID: pod.UID},
+		Type:                corev1.EventTypeNormal,
+		Reason:              reasonAligned,
+		Message:             message,
+		Source:              corev1.EventSource{Component: componentName},
+		ReportingController: componentName,
+		FirstTimestamp:      now,
+		LastTimestamp:       now,
+		Count:               1,
+	}
+}

@@ -1,0 +1,103 @@
+//go:build linux
+
+package hook
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"railyard.dev/railyard/internal/store"
+)
+
+// Patience is how long the hook waits for the plugin. A failed hook is final for
+// a pod that is never restarted, so it outlasts a restart of the plugin, and
+// stays under the kubelet's two minutes for a request to the runtime.
+const Patience = 90 * time.Second
+
+const retryInterval = 200 * time.Millisecond
+
+// containerState is what an OCI runtime writes to a hook's standard input.
+type containerState struct {
+	PID         int `json:"pid"`
+	Annotations struct {
+		ContainerdUID  string `json:"io.kubernetes.cri.sandbox-uid"`
+		ContainerdName string `json:"io.kubernetes.cri.sandbox-name"`
+		CRIOUID        string `json:"io.kubernetes.pod.uid"`
+		CRIOName       string `json:"io.kubernetes.pod.name"`
+	} `json:"annotations"`
+}
+
+// Run returns nil only if the claim's links are in the network namespace of
+// the container whose OCI state it reads.
+func Run(ctx context.Context, dir Dir, claimUID string, ociState io.Reader) error {
+	var state containerState
+	if err := json.NewDecoder(ociState).Decode(&state); err != nil {
+		return fmt.Errorf("read the container's state: %w", err)
+	}
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", state.PID))
+	if err != nil {
+		return fmt.Errorf("open the container's network namespace: %w", err)
+	}
+	defer namespace.Close()
+
+	a := state.Annotations
+	request := Request{ClaimUID: claimUID, Pod: Pod{UID: cmp.Or(a.ContainerdUID, a.CRIOUID), Name: cmp.Or(a.ContainerdName, a.CRIOName)}}
+	for {
+		answer, err := ask(ctx, dir, request, namespace)
+		switch {
+		case err == nil && answer.Error != "":
+			return errors.New(answer.Error)
+		case err == nil || alreadyAttached(dir, claimUID, namespace):
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("the plugin does not answer, so the RDMA links cannot be attached: check the railyard-plugin pod on this node: %w", err)
+		case <-time.After(retryInterval):
+		}
+	}
+}
+
+func ask(ctx context.Context, dir Dir, request Request, namespace *os.File) (reply, error) {
+	message, err := json.Marshal(request)
+	if err != nil {
+		return reply{}, err
+	}
+	conn, err := net.DialUnix(network, nil, &net.UnixAddr{Net: network, Name: dir.Socket()})
+	if err != nil {
+		return reply{}, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
+
+	if _, _, err := conn.WriteMsgUnix(message, syscall.UnixRights(int(namespace.Fd())), nil); err != nil {
+		return reply{}, err
+	}
+	buffer := make([]byte, maxMessage)
+	n, err := conn.Read(buffer)
+	if err != nil {
+		return reply{}, err
+	}
+	var answer reply
+	err = json.Unmarshal(buffer[:n], &answer)
+	return answer, err
+}
+
+// alreadyAttached lets a container restart while the plugin is away.
+func alreadyAttached(dir Dir, claimUID string, namespace *os.File) bool {
+	state, err := store.Load[State](dir.Record(claimUID))
+	if err != nil || state.Attachment == nil || !state.Attachment.Complete {
+		return false
+	}
+	bootID, bootErr := BootID()
+	id, idErr := NamespaceID(namespace)
+	return bootErr == nil && idErr == nil && state.BootID == bootID && state.Attachment.Namespace == id
+}

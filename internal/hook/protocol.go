@@ -1,0 +1,86 @@
+//go:build linux
+
+// Package hook is the OCI createRuntime hook and the plugin's end of its socket.
+//
+// The hook lets a container start only once its claim's links are in its
+// network namespace. It sends the plugin that namespace as an open file, so the
+// plugin needs no view of the host's processes, and a reused process ID cannot
+// mislead it. It runs for every container, so this package must not import Kubernetes.
+package hook
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// network keeps each message, and the file sent with it, in one piece.
+const network = "unixpacket"
+
+const maxMessage = 64 << 10
+
+// Dir is the plugin's directory, which has the same path on the host and in the plugin's container.
+type Dir string
+
+// Socket is where the plugin listens for the hook.
+func (d Dir) Socket() string { return filepath.Join(string(d), "hook.sock") }
+
+// Records is the directory of claim records.
+func (d Dir) Records() string { return filepath.Join(string(d), "claims") }
+
+// Record is the file of one claim's record.
+func (d Dir) Record(claimUID string) string { return filepath.Join(d.Records(), claimUID+".json") }
+
+// Pod identifies a pod. Its fields are empty if the runtime does not say.
+type Pod struct {
+	UID  string `json:"uid"`
+	Name string `json:"name"`
+}
+
+// Request asks for a claim's links. The container's network namespace travels with it.
+type Request struct {
+	ClaimUID string `json:"claimUID"`
+	Pod      Pod    `json:"pod"`
+}
+
+type reply struct {
+	Error string `json:"error,omitempty"`
+}
+
+// State is the part of a claim's record that the hook reads.
+type State struct {
+	BootID     string      `json:"bootID"`
+	Attachment *Attachment `json:"attachment,omitempty"`
+}
+
+// Attachment says which network namespace has a claim's links.
+type Attachment struct {
+	Pod Pod `json:"pod"`
+	// Namespace is an inode number. The kernel does not reuse it while the
+	// plugin keeps the namespace mounted.
+	Namespace uint64 `json:"namespace"`
+	// Host is set for the host's own namespace, into which nothing is moved.
+	Host bool `json:"host,omitempty"`
+	// Complete is false while only the intent is recorded.
+	Complete bool `json:"complete,omitempty"`
+}
+
+// NamespaceID returns the inode number of an open namespace.
+func NamespaceID(namespace *os.File) (uint64, error) {
+	var stat syscall.Stat_t
+	if err := syscall.Fstat(int(namespace.Fd()), &stat); err != nil {
+		return 0, fmt.Errorf("identify network namespace %s: %w", namespace.Name(), err)
+	}
+	return stat.Ino, nil
+}
+
+// BootID returns the kernel's identifier of this boot.
+func BootID() (string, error) {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return "", fmt.Errorf("read the boot ID: %w", err)
+	}
+	return strings.TrimSpace(string(id)), nil
+}

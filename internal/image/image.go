@@ -1,0 +1,104 @@
+// Package image builds container images of static Go programs, with no
+// container engine.
+package image
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
+	"railyard.dev/railyard/internal/version"
+)
+
+const binDir = "/usr/local/bin"
+
+// buildFlags make the binaries the same wherever they are built.
+var buildFlags = []string{"-trimpath", "-buildvcs=false", "-ldflags=-s"}
+
+// Spec describes an image.
+type Spec struct {
+	Tag string
+	// Packages are built into /usr/local/bin. The first is the entry point.
+	Packages []string
+}
+
+// Railyard is the image that the Dockerfile builds.
+func Railyard() Spec {
+	return Spec{
+		Tag:      "railyard:" + version.Number,
+		Packages: []string{"./cmd/railyard-controller", "./cmd/railyard-hook", "./cmd/railyard-plugin"},
+	}
+}
+
+// Write builds the programs of the module in moduleDir into buildDir, and writes
+// an archive that `docker load` and `ctr images import` read.
+func (s Spec) Write(ctx context.Context, moduleDir, buildDir, arch string, archive io.Writer) error {
+	tag, err := name.NewTag(s.Tag)
+	if err != nil {
+		return fmt.Errorf("image tag %q: %w", s.Tag, err)
+	}
+	build := exec.CommandContext(ctx, "go", slices.Concat([]string{"build"}, buildFlags, []string{"-o", buildDir + "/"}, s.Packages)...)
+	build.Dir, build.Env = moduleDir, append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)
+	if output, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("build %v: %w\n%s", s.Packages, err, output)
+	}
+	layer, err := s.layer(buildDir)
+	if err != nil {
+		return err
+	}
+	built, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"},
+		Config: v1.Config{Env: []string{"PATH=" + binDir}, User: "65532:65532", Entrypoint: []string{path.Join(binDir, path.Base(s.Packages[0]))}},
+	})
+	if err == nil {
+		built, err = mutate.AppendLayers(built, layer)
+	}
+	if err == nil {
+		err = tarball.Write(tag, built, archive)
+	}
+	if err != nil {
+		return fmt.Errorf("write image %s: %w", s.Tag, err)
+	}
+	return nil
+}
+
+func (s Spec) layer(buildDir string) (v1.Layer, error) {
+	var buffer bytes.Buffer
+	files := tar.NewWriter(&buffer)
+	for _, dir := range []string{"usr/", "usr/local/", "usr/local/bin/"} {
+		if err := files.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755}); err != nil {
+			return nil, err
+		}
+	}
+	for _, pkg := range s.Packages {
+		binary, err := os.ReadFile(filepath.Join(buildDir, path.Base(pkg)))
+		if err != nil {
+			return nil, err
+		}
+		if err := files.WriteHeader(&tar.Header{Name: path.Join(binDir[1:], path.Base(pkg)), Mode: 0o755, Size: int64(len(binary))}); err != nil {
+			return nil, err
+		}
+		if _, err := files.Write(binary); err != nil {
+			return nil, err
+		}
+	}
+	if err := files.Close(); err != nil {
+		return nil, err
+	}
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(buffer.Bytes())), nil }
+	return tarball.LayerFromOpener(open, tarball.WithCompressionLevel(gzip.BestSpeed), tarball.WithCompressedCaching)
+}

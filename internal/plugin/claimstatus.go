@@ -1,0 +1,192 @@
+//go:build linux
+
+package plugin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"slices"
+	"time"
+
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/prepare"
+	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
+)
+
+// claimReporter writes status.devices in the background, so that a slow or
+// refused write never holds up a pod.
+type claimReporter struct {
+	client   kubernetes.Interface
+	preparer *prepare.Preparer
+	queue    workqueue.TypedRateLimitingInterface[prepare.Claim]
+}
+
+func newClaimReporter(client kubernetes.Interface, preparer *prepare.Preparer) *claimReporter {
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[prepare.Claim](100*time.Millisecond, 5*time.Minute)
+	return &claimReporter{client: client, preparer: preparer, queue: workqueue.NewTypedRateLimitingQueue(backoff)}
+}
+
+// prepared waits a little for the attach, which usually makes one write of two.
+func (r *claimReporter) prepared(record *prepare.Record) {
+	if len(record.Links) == 0 {
+		r.queue.Add(record.Claim)
+	} else {
+		r.queue.AddAfter(record.Claim, 3*time.Second)
+	}
+}
+
+func (r *claimReporter) attached(record *prepare.Record) {
+	r.queue.Add(record.Claim)
+}
+
+func (r *claimReporter) run(ctx context.Context) {
+	defer context.AfterFunc(ctx, r.queue.ShutDown)()
+	// A restart may have cut a write short. If this fails, so does the publisher, which says why.
+	_, held, _ := r.preparer.Scan(ctx)
+	for _, record := range held {
+		r.queue.Add(record.Claim)
+	}
+	for {
+		claim, stopped := r.queue.Get()
+		if stopped {
+			return
+		}
+		if err := r.write(ctx, claim); err == nil {
+			r.queue.Forget(claim)
+		} else {
+			if !apierrors.IsConflict(err) && ctx.Err() == nil {
+				klog.FromContext(ctx).Error(err, "Could not write status.devices", "claim", claim)
+			}
+			r.queue.AddRateLimited(claim)
+		}
+		r.queue.Done(claim)
+	}
+}
+
+func (r *claimReporter) write(ctx context.Context, key prepare.Claim) error {
+	record, err := r.preparer.Record(ctx, key.UID)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	claims := r.client.ResourceV1().ResourceClaims(key.Namespace)
+	claim, err := claims.Get(ctx, key.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || err == nil && (claim.UID != key.UID || claim.Status.Allocation == nil) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	entries, err := deviceStatuses(record, claim.Status.Devices)
+	if err != nil || equality.Semantic.DeepEqual(entries, claim.Status.Devices) {
+		return err
+	}
+	claim.Status.Devices = entries
+	_, err = claims.UpdateStatus(ctx, claim, metav1.UpdateOptions{})
+	return err
+}
+
+// deviceStatuses returns the entries with one for each of the record's devices
+// and shares. Those of other drivers stay as they are.
+func deviceStatuses(record *prepare.Record, current []resourceapi.AllocatedDeviceStatus) ([]resourceapi.AllocatedDeviceStatus, error) {
+	entries := slices.Clone(current)
+	for _, device := range record.Devices {
+		entry := resourceapi.AllocatedDeviceStatus{Driver: v1alpha1.DriverName, Pool: device.Pool, Device: device.Name, ShareID: (*string)(device.ShareID)}
+		i := slices.IndexFunc(entries, func(e resourceapi.AllocatedDeviceStatus) bool {
+			return e.Driver == entry.Driver && e.Pool == entry.Pool && e.Device == entry.Device && equality.Semantic.DeepEqual(e.ShareID, entry.ShareID)
+		})
+		if i < 0 {
+			i, entries = len(entries), append(entries, entry)
+		}
+		entry.Conditions = slices.Clone(entries[i].Conditions)
+		meta.SetStatusCondition(&entry.Conditions, readiness(record))
+
+		details := describeDevice(record, device)
+		if first := details.NICs[0].Interfaces; len(first) > 0 {
+			entry.NetworkData = &resourceapi.NetworkDeviceData{InterfaceName: first[0].Name, HardwareAddress: first[0].HardwareAddress}
+		}
+		data, err := json.Marshal(details)
+		if err != nil {
+			return nil, err
+		}
+		if len(data) <= resourceapi.AllocatedDeviceStatusDataMaxLength {
+			entry.Data = &runtime.RawExtension{Raw: data}
+		}
+		entries[i] = entry
+	}
+	return entries, nil
+}
+
+func readiness(record *prepare.Record) metav1.Condition {
+	condition := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}
+	switch attachment := record.Attachment; {
+	case len(record.Links) == 0 || attachment != nil && attachment.Host:
+		condition.Reason, condition.Message = "DevicesOnly", "containers get the character devices and no interface"
+	case attachment != nil && attachment.Complete:
+		condition.Reason, condition.Message = "Attached", "the interfaces are in the pod"
+	default:
+		condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, "WaitingForContainer", "the interfaces are attached when the first container is created"
+	}
+	return condition
+}
+
+// deviceDetails is the data of a status.devices entry. Its fields are in
+// alphabetical order, as the API server returns them after a JSON update.
+type deviceDetails struct {
+	DeviceNodes []string          `json:"deviceNodes"`
+	Distance    v1alpha1.Distance `json:"distance,omitempty"`
+	GPU         inventory.Address `json:"gpu,omitempty"`
+	NICs        []nicDetails      `json:"nics"`
+}
+
+type nicDetails struct {
+	Interfaces  []interfaceDetails `json:"interfaces,omitempty"`
+	Mode        v1alpha1.Mode      `json:"mode"`
+	PCIAddress  inventory.Address  `json:"pciAddress"`
+	PFAddress   inventory.Address  `json:"pfAddress"`
+	Rail        *int               `json:"rail,omitempty"`
+	RDMADevices []string           `json:"rdmaDevices"`
+}
+
+type interfaceDetails struct {
+	HardwareAddress string `json:"hardwareAddress"`
+	Name            string `json:"name"`
+}
+
+func describeDevice(record *prepare.Record, device prepare.Device) deviceDetails {
+	var details deviceDetails
+	if device.Pair != nil {
+		details.GPU, details.Distance = device.Pair.GPU, device.Pair.Distance
+	}
+	for _, node := range device.Nodes {
+		details.DeviceNodes = append(details.DeviceNodes, node.Name)
+	}
+	for _, member := range device.Members {
+		nic := nicDetails{PCIAddress: member.Function.Address, PFAddress: member.PF, Mode: member.Mode, RDMADevices: member.RDMADevices}
+		if member.Rail != topology.NoRail {
+			nic.Rail = &member.Rail
+		}
+		for _, link := range record.LinksOf(member.Function.Address) {
+			if link.InPod != nil && link.InPod.Index != 0 {
+				nic.Interfaces = append(nic.Interfaces, interfaceDetails{Name: link.InPod.Name, HardwareAddress: link.InPod.MAC})
+			}
+		}
+		details.NICs = append(details.NICs, nic)
+	}
+	return details
+}

@@ -1,0 +1,83 @@
+//go:build linux
+
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"railyard.dev/railyard/internal/policy"
+	"railyard.dev/railyard/internal/publish"
+	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
+)
+
+// configuration is what the administrator says about this node.
+type configuration struct {
+	policy       policy.Node
+	topology     *topology.File
+	topologyPath string
+}
+
+// fault is a mistake in the configuration, as the RDMANode's condition shows it.
+type fault struct{ reason, message string }
+
+// configure returns the configuration in force. After a mistake that is the
+// last valid one, or nil if there has been none since the plugin started.
+func (p *publisher) configure(node *corev1.Node, found *inventory.Inventory) (*configuration, *fault) {
+	var fresh configuration
+	var err error
+	reason := "InvalidPolicy"
+	if fresh.policy, err = p.cluster.policy(node); err == nil {
+		reason = "InvalidTopologyFile"
+		err = fresh.loadTopology(p.options.TopologyFiles, found)
+	}
+	if err == nil {
+		p.configuration.Store(&fresh)
+		return &fresh, nil
+	}
+	last, consequence := p.configuration.Load(), "Until then the last valid configuration applies."
+	if last == nil {
+		consequence = "Until then nothing is published."
+	}
+	return last, &fault{reason, fmt.Sprintf("%v. %s", err, consequence)}
+}
+
+func (c *configuration) loadTopology(paths []string, found *inventory.Inventory) error {
+	for _, path := range paths {
+		// One cluster can have machines with a file and without.
+		_, err := os.Stat(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		c.topologyPath = path
+		c.topology, err = topology.LoadFile(path, found)
+		return err
+	}
+	return nil
+}
+
+// supportsMultiAllocation asks by a dry run. A server without the feature drops
+// the field and keeps the slice, which would make a shared device exclusive.
+func (p *publisher) supportsMultiAllocation(ctx context.Context) (bool, error) {
+	if known := p.multiAllocatable.Load(); known != nil {
+		return *known, nil
+	}
+	trial := publish.Slices(p.options.NodeName, nil)[0]
+	trial.ObjectMeta = metav1.ObjectMeta{GenerateName: "dry-run-"}
+	trial.Spec.Devices = []resourceapi.Device{{Name: "trial", AllowMultipleAllocations: new(true)}}
+	stored, err := p.cluster.client.ResourceV1().ResourceSlices().Create(ctx, &trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if err != nil {
+		return false, fmt.Errorf("find out what the cluster supports: %w", err)
+	}
+	supported := len(stored.Spec.Devices) == 1 && stored.Spec.Devices[0].AllowMultipleAllocations != nil
+	p.multiAllocatable.Store(&supported)
+	return supported, nil
+}

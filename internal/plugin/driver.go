@@ -1,0 +1,102 @@
+//go:build linux
+
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	"k8s.io/dynamic-resource-allocation/resourceslice"
+	"k8s.io/klog/v2"
+
+	"railyard.dev/railyard/internal/hook"
+	"railyard.dev/railyard/internal/prepare"
+)
+
+// driver answers the kubelet and the hook.
+type driver struct {
+	preparer  *prepare.Preparer
+	publisher *publisher
+	status    *claimReporter
+	fail      context.CancelCauseFunc
+}
+
+// PrepareResourceClaims implements kubeletplugin.DRAPlugin.
+func (d *driver) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
+	results := map[types.UID]kubeletplugin.PrepareResult{}
+	for _, claim := range claims {
+		record, err := d.preparer.Prepare(ctx, claim)
+		if err != nil {
+			// What the claim ran into may be news to the slices too.
+			d.publisher.poke()
+			results[claim.UID] = kubeletplugin.PrepareResult{Err: err}
+			continue
+		}
+		klog.FromContext(ctx).Info("Prepared", "claim", record.Claim, "devices", len(record.Devices))
+		d.status.prepared(record)
+		results[claim.UID] = kubeletplugin.PrepareResult{Devices: preparedDevices(record)}
+	}
+	return results, nil
+}
+
+func preparedDevices(record *prepare.Record) []kubeletplugin.Device {
+	var devices []kubeletplugin.Device
+	for i, device := range record.Devices {
+		metadata := &kubeletplugin.DeviceMetadata{Attributes: map[string]resourceapi.DeviceAttribute{}}
+		for name, value := range device.Attributes() {
+			// The booleans serve only the scheduler.
+			if value.BoolValue == nil {
+				metadata.Attributes[string(name)] = value
+			}
+		}
+		devices = append(devices, kubeletplugin.Device{
+			Requests: []string{device.Request}, PoolName: device.Pool, DeviceName: device.Name, ShareID: device.ShareID,
+			CDIDeviceIDs: []string{record.CDIDevice(i)}, Metadata: metadata,
+		})
+	}
+	return devices
+}
+
+// UnprepareResourceClaims implements kubeletplugin.DRAPlugin.
+func (d *driver) UnprepareResourceClaims(ctx context.Context, claims []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
+	// An RDMA device can come back with no link event.
+	defer d.publisher.poke()
+	results := map[types.UID]error{}
+	for _, claim := range claims {
+		if results[claim.UID] = d.preparer.Unprepare(ctx, claim.UID); results[claim.UID] == nil {
+			klog.FromContext(ctx).Info("Unprepared", "claim", claim.NamespacedName)
+		}
+	}
+	return results, nil
+}
+
+// HandleError implements kubeletplugin.DRAPlugin.
+func (d *driver) HandleError(ctx context.Context, err error, message string) {
+	if !errors.Is(err, kubeletplugin.ErrRecoverable) {
+		d.fail(fmt.Errorf("%s: %w", message, err))
+		return
+	}
+	klog.FromContext(ctx).Error(err, message)
+	if _, dropped := errors.AsType[*resourceslice.DroppedFieldsError](err); dropped {
+		d.publisher.featuresChanged()
+	}
+}
+
+// WatchHealthStatus implements kubeletplugin.DRAPlugin.
+func (d *driver) WatchHealthStatus(context.Context, chan<- kubeletplugin.DeviceHealthReport) error {
+	return kubeletplugin.ErrHealthNotSupported
+}
+
+func (d *driver) attach(ctx context.Context, request hook.Request, namespace *os.File) error {
+	record, err := d.preparer.Attach(ctx, request, namespace)
+	if err != nil {
+		return err
+	}
+	d.status.attached(record)
+	return nil
+}

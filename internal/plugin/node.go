@@ -1,0 +1,51 @@
+//go:build linux
+
+package plugin
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"railyard.dev/railyard/internal/prepare"
+	"railyard.dev/railyard/internal/publish"
+	"railyard.dev/railyard/internal/uplink"
+)
+
+// Device implements prepare.Node.
+func (p *publisher) Device(name string) (publish.Device, bool) {
+	device, ok := p.memory.ledger()[name]
+	return device, ok
+}
+
+// Uplinks implements prepare.Node.
+func (p *publisher) Uplinks(ctx context.Context) (sets.Set[string], error) {
+	node, err := p.cluster.node()
+	if err != nil {
+		return nil, err
+	}
+	var named []string
+	if current := p.configuration.Load(); current != nil {
+		named = current.policy.Uplinks
+	}
+	clues, err := p.cluster.uplinkClues(ctx, node, named)
+	if err != nil {
+		return nil, err
+	}
+	return uplink.Find(clues)
+}
+
+// Consumers implements prepare.Node.
+func (p *publisher) Consumers(ctx context.Context, claim prepare.Claim) ([]types.UID, error) {
+	current, err := p.cluster.client.ResourceV1().ResourceClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	var consumers []types.UID
+	for _, consumer := range current.Status.ReservedFor {
+		consumers = append(consumers, consumer.UID)
+	}
+	return consumers, nil
+}

@@ -1,0 +1,146 @@
+//go:build linux
+
+// Package plugin is the kubelet plugin. It keeps a node's ResourceSlices and
+// RDMANode true to the hardware, and serves the kubelet and the hook.
+package plugin
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+	metadatav1beta1 "k8s.io/dynamic-resource-allocation/api/metadata/v1beta1"
+	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/hook"
+	"railyard.dev/railyard/internal/prepare"
+	"railyard.dev/railyard/internal/publish"
+)
+
+// Options are the plugin's flags.
+type Options struct {
+	NodeName string
+	Sysfs    string
+	// KubeletDir, CDIDir and HookDir have the same paths on the host and in the container.
+	KubeletDir string
+	CDIDir     string
+	// HookDir defaults to a directory in the plugin's own.
+	HookDir string
+	// HookSource is the hook's binary in the image.
+	HookSource string
+	// TopologyFiles are tried in order, and the first that exists is used.
+	TopologyFiles  []string
+	RescanInterval time.Duration
+	// SettleTime is how long the scheduler may take to record a device that it
+	// chose just before the device was withdrawn.
+	SettleTime    time.Duration
+	HealthAddress string
+	Settings      publish.Settings
+}
+
+func (o Options) dir() hook.Dir {
+	return hook.Dir(filepath.Join(o.KubeletDir, "plugins", v1alpha1.DriverName))
+}
+
+func (o Options) validate() error {
+	const maxSlots = 256
+	switch {
+	case o.NodeName == "":
+		return fmt.Errorf("--node-name is empty: set it, or NODE_NAME, to the name of this Node")
+	case o.RescanInterval <= 0:
+		return fmt.Errorf("--rescan-interval is %s: give a positive time, such as 15s", o.RescanInterval)
+	case o.Settings.SharedSlots < 0 || o.Settings.SharedSlots > maxSlots:
+		return fmt.Errorf("--shared-slots is %d: use 0 to %d", o.Settings.SharedSlots, maxSlots)
+	case o.Settings.HostSlots < 0 || o.Settings.HostSlots > maxSlots:
+		return fmt.Errorf("--host-slots is %d: use 0 to %d", o.Settings.HostSlots, maxSlots)
+	}
+	return nil
+}
+
+// Run serves until the context ends or something fails for good.
+func Run(ctx context.Context, options Options, config *rest.Config) error {
+	if err := options.validate(); err != nil {
+		return err
+	}
+	cluster, err := newCluster(options.NodeName, config)
+	if err != nil {
+		return err
+	}
+	publisher := newPublisher(ctx, options, cluster)
+	if publisher.preparer, err = newPreparer(options, publisher); err != nil {
+		return err
+	}
+	listener, err := hook.Listen(options.dir())
+	if err != nil {
+		return err
+	}
+
+	group, ctx := errgroup.WithContext(ctx)
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	status := newClaimReporter(cluster.client, publisher.preparer)
+	driver := &driver{preparer: publisher.preparer, publisher: publisher, status: status, fail: fail}
+	probes := &probes{publisher: publisher}
+
+	// The hook needs no API server, so containers start even while that is away.
+	group.Go(func() error { return hook.Serve(ctx, listener, driver.attach) })
+	group.Go(func() error { return probes.serve(ctx, options.HealthAddress) })
+	group.Go(func() error { status.run(ctx); return nil })
+	group.Go(func() error { return serveKubelet(ctx, options, driver, probes) })
+	return group.Wait()
+}
+
+func newPreparer(options Options, node prepare.Node) (*prepare.Preparer, error) {
+	hookDir := options.HookDir
+	if hookDir == "" {
+		hookDir = filepath.Join(string(options.dir()), "bin")
+	}
+	hookPath, err := installHook(options.HookSource, hookDir)
+	if err != nil {
+		return nil, err
+	}
+	bootID, err := hook.BootID()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(options.Sysfs); err != nil {
+		return nil, fmt.Errorf("--sysfs: %w", err)
+	}
+	return prepare.New(prepare.Options{
+		Sysfs: newSysfs(options.Sysfs), Dir: options.dir(), CDIDir: options.CDIDir, HookPath: hookPath, BootID: bootID,
+	}, node)
+}
+
+func serveKubelet(ctx context.Context, options Options, driver *driver, probes *probes) error {
+	cluster := driver.publisher.cluster
+	if !cluster.watch(ctx, driver.publisher.poke) {
+		return nil
+	}
+	helper, err := kubeletplugin.Start(ctx, driver,
+		kubeletplugin.DriverName(v1alpha1.DriverName),
+		kubeletplugin.KubeClient(cluster.client),
+		kubeletplugin.NodeName(options.NodeName),
+		kubeletplugin.RegistrarDirectoryPath(filepath.Join(options.KubeletDir, "plugins_registry")),
+		kubeletplugin.PluginDataDirectoryPath(string(options.dir())),
+		kubeletplugin.CDIDirectory(options.CDIDir),
+		kubeletplugin.EnableDeviceMetadata(true, []schema.GroupVersion{metadatav1beta1.SchemeGroupVersion}),
+		kubeletplugin.HealthService(false),
+	)
+	if err != nil {
+		return fmt.Errorf("register with the kubelet in %s: %w", options.KubeletDir, err)
+	}
+	defer helper.Stop()
+	probes.helper.Store(helper)
+
+	driver.publisher.run(ctx, helper)
+	if cause := context.Cause(ctx); cause != context.Canceled { //nolint:errorlint // Only the bare value means a plain stop.
+		return cause
+	}
+	return nil
+}

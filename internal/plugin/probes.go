@@ -1,0 +1,63 @@
+//go:build linux
+
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+)
+
+// probes answers the kubelet's liveness and readiness checks. A node without
+// RDMA hardware is ready: its RDMANode reports that.
+type probes struct {
+	publisher *publisher
+	helper    atomic.Pointer[kubeletplugin.Helper]
+}
+
+func (p *probes) live() error {
+	limit := p.publisher.options.RescanInterval + 3*syncTimeout
+	if last := p.publisher.lastRound.Load(); last != nil && time.Since(*last) > limit {
+		return fmt.Errorf("the node has not been scanned since %s", last.Format(time.RFC3339))
+	}
+	return nil
+}
+
+func (p *probes) ready() error {
+	helper := p.helper.Load()
+	if helper == nil {
+		return errors.New("waiting for the API server")
+	}
+	if status := helper.RegistrationStatus(); status == nil || !status.GetPluginRegistered() {
+		return fmt.Errorf("the kubelet has not registered the plugin: check that %s is its root directory", p.publisher.options.KubeletDir)
+	}
+	if !p.publisher.hasPublished.Load() {
+		return errors.New("the node's devices are not published yet")
+	}
+	return nil
+}
+
+func (p *probes) serve(ctx context.Context, address string) error {
+	if address == "" {
+		return nil
+	}
+	mux := http.NewServeMux()
+	for path, check := range map[string]func() error{"/healthz": p.live, "/readyz": p.ready} {
+		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
+			if err := check(); err != nil {
+				http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			}
+		})
+	}
+	server := &http.Server{Addr: address, Handler: mux, ReadHeaderTimeout: 5 * time.Second}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serve the probes: choose a free --health-address: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,212 @@
+//go:build linux
+
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/dynamic-resource-allocation/resourceslice"
+	"k8s.io/klog/v2"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/prepare"
+	"railyard.dev/railyard/internal/publish"
+	"railyard.dev/railyard/pkg/inventory"
+)
+
+const (
+	// quietTime lets a burst of events end before sysfs is read.
+	quietTime = 200 * time.Millisecond
+	// retryTime is the wait after a failure, and while retired devices settle.
+	retryTime = 2 * time.Second
+	// syncTimeout keeps a stalled API call from stopping the loop.
+	syncTimeout = time.Minute
+)
+
+// slicePublisher is the part of kubeletplugin.Helper that writes ResourceSlices.
+type slicePublisher interface {
+	PublishResources(ctx context.Context, resources resourceslice.DriverResources) error
+}
+
+// publisher keeps the node's slices and RDMANode true to its hardware and policy.
+type publisher struct {
+	options  Options
+	cluster  *cluster
+	preparer *prepare.Preparer
+	memory   *memory
+	retiring *retirement
+	pokes    chan struct{}
+
+	// configuration is the last one that was valid.
+	configuration atomic.Pointer[configuration]
+	// netdevs names the interfaces whose events are worth a rescan.
+	netdevs atomic.Pointer[sets.Set[string]]
+	// multiAllocatable is nil until the API server has been asked.
+	multiAllocatable atomic.Pointer[bool]
+	lastRound        atomic.Pointer[time.Time]
+	hasPublished     atomic.Bool
+	published        []publish.Device
+}
+
+func newPublisher(ctx context.Context, options Options, cluster *cluster) *publisher {
+	return &publisher{
+		options:  options,
+		cluster:  cluster,
+		memory:   loadMemory(ctx, string(options.dir())),
+		retiring: newRetirement(cluster.client, options.NodeName, options.SettleTime),
+		pokes:    make(chan struct{}, 1),
+	}
+}
+
+// poke asks for a rescan soon.
+func (p *publisher) poke() {
+	select {
+	case p.pokes <- struct{}{}:
+	default:
+	}
+}
+
+func (p *publisher) featuresChanged() {
+	p.multiAllocatable.Store(nil)
+	p.poke()
+}
+
+func (p *publisher) run(ctx context.Context, to slicePublisher) {
+	go watchLinks(ctx, p.isOurs, p.poke)
+	go watchDevices(ctx, p.poke)
+	for {
+		p.lastRound.Store(new(time.Now()))
+		round, cancel := context.WithTimeout(ctx, syncTimeout)
+		waiting, err := p.sync(ctx, round, to)
+		cancel()
+		if err != nil && ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, "Could not bring the node's devices up to date")
+		}
+		wait := p.options.RescanInterval
+		if waiting || err != nil {
+			wait = min(wait, retryTime)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait):
+		case <-p.pokes:
+			time.Sleep(quietTime)
+			select {
+			case <-p.pokes:
+			default:
+			}
+		}
+	}
+}
+
+func (p *publisher) isOurs(netdev string) bool {
+	names := p.netdevs.Load()
+	return names != nil && names.Has(netdev)
+}
+
+// sync runs one round within the round's context. The slice controller that the
+// first round starts lives as long as the other. If a round fails to read the
+// node, the slices stay as they are: a partial view must not remove devices.
+func (p *publisher) sync(lifetime, round context.Context, to slicePublisher) (waiting bool, err error) {
+	found, held, err := p.preparer.Scan(round)
+	if err != nil {
+		return false, err
+	}
+	p.noteNetdevs(found)
+	report, offered, err := p.offer(round, found)
+	if err != nil {
+		return false, err
+	}
+	admission, waiting, retireErr := p.admit(round, offered, held)
+	if admission == nil {
+		return false, retireErr
+	}
+	if err := p.publish(lifetime, to, admission.Publish); err != nil {
+		return false, err
+	}
+	report.status.Withheld = slices.Concat(report.status.Withheld, admission.Withheld)
+	report.published = admission.Publish
+	return waiting, errors.Join(retireErr, p.cluster.writeStatus(round, report))
+}
+
+func (p *publisher) noteNetdevs(found *inventory.Inventory) {
+	names := sets.New[string]()
+	for _, nic := range found.NICs {
+		names.Insert(nic.NetdevNames()...)
+		for _, vf := range nic.VFs {
+			names.Insert(vf.NetdevNames()...)
+		}
+	}
+	p.netdevs.Store(&names)
+}
+
+func (p *publisher) offer(ctx context.Context, found *inventory.Inventory) (nodeReport, []publish.Device, error) {
+	node, err := p.cluster.node()
+	if err != nil {
+		return nodeReport{}, nil, err
+	}
+	current, fault := p.configure(node, found)
+	if current == nil {
+		// A guess could pair GPUs with the wrong NICs, or hand out a NIC that the host keeps.
+		return nodeReport{fault: fault}, nil, nil
+	}
+	described := publish.Node{Inventory: found, TopologyFile: current.topology, Policy: current.policy, Settings: p.options.Settings}
+	if described.Uplinks, err = p.Uplinks(ctx); err != nil {
+		return nodeReport{}, nil, fmt.Errorf("find the node's uplink: %w", err)
+	}
+	if described.Settings.MultiAllocatable, err = p.supportsMultiAllocation(ctx); err != nil {
+		return nodeReport{}, nil, err
+	}
+	if own := p.cluster.rdmaNode(); own == nil || own.Annotations[v1alpha1.AnnotationForgetMissing] != "true" {
+		described.Previous = p.memory.layout()
+	}
+	offer := publish.NewOffer(described)
+	if err := p.memory.setLayout(offer.Layout); err != nil {
+		return nodeReport{}, nil, err
+	}
+	report := nodeReport{status: offer.Status(), fault: fault}
+	report.status.TopologyFile = current.topologyPath
+	return report, offer.Devices, nil
+}
+
+// admit returns nil if the ledger cannot be saved. A device must be in it before
+// it is published, or a claim on it could not be prepared after a restart.
+func (p *publisher) admit(ctx context.Context, offered []publish.Device, held []*prepare.Record) (*publish.Admission, bool, error) {
+	ledger, admission := p.memory.ledger().Admit(offered)
+	free, waiting, retireErr := p.retiring.free(ctx, admission, held)
+	if len(free) > 0 {
+		for name := range free {
+			delete(ledger, name)
+		}
+		ledger, admission = ledger.Admit(offered)
+	}
+	if err := p.memory.setLedger(ledger); err != nil {
+		return nil, false, err
+	}
+	return &admission, waiting, retireErr
+}
+
+func (p *publisher) publish(ctx context.Context, to slicePublisher, devices []publish.Device) error {
+	if p.hasPublished.Load() && reflect.DeepEqual(devices, p.published) {
+		return nil
+	}
+	var pool resourceslice.Pool
+	for _, slice := range publish.Slices(p.options.NodeName, devices) {
+		pool.Slices = append(pool.Slices, resourceslice.Slice{Devices: slice.Spec.Devices})
+	}
+	if err := to.PublishResources(ctx, resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{p.options.NodeName: pool}}); err != nil {
+		return fmt.Errorf("publish the slices: %w", err)
+	}
+	klog.FromContext(ctx).Info("Published", "devices", len(devices))
+	p.published = devices
+	p.hasPublished.Store(true)
+	return nil
+}

@@ -1,0 +1,40 @@
+//go:build linux
+
+package plugin
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"sync"
+)
+
+// sysfs reads each card's vital product data only once. The data never changes,
+// and the kernel fetches it from the card's firmware four bytes at a time.
+type sysfs struct {
+	fs.ReadLinkFS
+
+	mutex sync.Mutex
+	vpd   map[string][]byte
+}
+
+func newSysfs(dir string) *sysfs {
+	return &sysfs{ReadLinkFS: os.DirFS(dir).(fs.ReadLinkFS), vpd: map[string][]byte{}}
+}
+
+// ReadFile implements fs.ReadFileFS.
+func (s *sysfs) ReadFile(name string) ([]byte, error) {
+	if path.Base(name) != "vpd" {
+		return fs.ReadFile(s.ReadLinkFS, name)
+	}
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if data, ok := s.vpd[name]; ok {
+		return data, nil
+	}
+	data, err := fs.ReadFile(s.ReadLinkFS, name)
+	if err == nil {
+		s.vpd[name] = data
+	}
+	return data, err
+}

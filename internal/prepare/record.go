@@ -1,0 +1,137 @@
+//go:build linux
+
+package prepare
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"railyard.dev/railyard/internal/attach"
+	"railyard.dev/railyard/internal/hook"
+	"railyard.dev/railyard/internal/publish"
+	"railyard.dev/railyard/internal/store"
+	"railyard.dev/railyard/pkg/inventory"
+)
+
+// Record is all that is known of one prepared claim. Later releases must be
+// able to read its JSON form.
+type Record struct {
+	hook.State
+
+	Claim   Claim         `json:"claim"`
+	Devices []Device      `json:"devices"`
+	Links   []attach.Link `json:"links,omitempty"`
+}
+
+// Claim identifies a ResourceClaim.
+type Claim struct {
+	UID       types.UID `json:"uid"`
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+}
+
+func (c Claim) String() string {
+	return c.Namespace + "/" + c.Name
+}
+
+// Device is one allocation result.
+type Device struct {
+	publish.Device
+
+	Request     string     `json:"request"`
+	Pool        string     `json:"pool"`
+	ShareID     *types.UID `json:"shareID,omitempty"`
+	AdminAccess bool       `json:"adminAccess,omitempty"`
+	DevicesOnly bool       `json:"devicesOnly,omitempty"`
+	// Functions holds each member as it was when the claim was prepared. The
+	// host cannot see all of that while a pod has it.
+	Functions []inventory.NIC        `json:"functions"`
+	Nodes     []inventory.CharDevice `json:"nodes"`
+}
+
+// LinksOf returns the links through which a function reaches the pod.
+func (r *Record) LinksOf(function inventory.Address) []attach.Link {
+	return slices.DeleteFunc(slices.Clone(r.Links), func(l attach.Link) bool { return l.Function != function })
+}
+
+// records is the directory of claim records.
+type records struct {
+	dir    hook.Dir
+	bootID string
+}
+
+func (s records) save(record *Record) error {
+	return store.Save(s.dir.Record(string(record.Claim.UID)), record)
+}
+
+// load returns fs.ErrNotExist if there is no record. One that cannot be read is
+// set aside, so that it does not stop other claims from being served.
+func (s records) load(ctx context.Context, claim types.UID) (*Record, error) {
+	path := s.dir.Record(string(claim))
+	record, err := store.Load[Record](path)
+	if errors.Is(err, store.ErrUnreadable) {
+		klog.FromContext(ctx).Error(err, "Setting a claim record aside")
+		if err = store.SetAside(path); err == nil {
+			err = fs.ErrNotExist
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &record, nil
+}
+
+// current returns the records of this boot. Older ones hold nothing any more.
+func (s records) current(ctx context.Context) ([]*Record, error) {
+	entries, err := os.ReadDir(s.dir.Records())
+	if err != nil {
+		return nil, fmt.Errorf("list claim records: %w", err)
+	}
+	var all []*Record
+	for _, entry := range entries {
+		uid, isRecord := strings.CutSuffix(entry.Name(), ".json")
+		if !isRecord {
+			continue
+		}
+		record, err := s.load(ctx, types.UID(uid))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		if err == nil && record.BootID == s.bootID {
+			all = append(all, record)
+		}
+	}
+	return all, nil
+}
+
+// restoreHeld puts back into an inventory what the host cannot see of functions
+// that are in pods, so that they keep their place in the slices.
+func restoreHeld(found *inventory.Inventory, held []*Record) {
+	for _, record := range held {
+		for _, device := range record.Devices {
+			for _, saved := range device.Functions {
+				inPod := func(l attach.Link) bool { return l.Kind == attach.Moved && l.InPod != nil }
+				if function := found.Function(saved.Address); function != nil && slices.ContainsFunc(record.LinksOf(saved.Address), inPod) {
+					restorePorts(function, saved)
+				}
+			}
+		}
+	}
+}
+
+func restorePorts(function *inventory.NIC, saved inventory.NIC) {
+	for d := range min(len(function.RDMADevices), len(saved.RDMADevices)) {
+		ports, savedPorts := function.RDMADevices[d].Ports, saved.RDMADevices[d].Ports
+		for p := range min(len(ports), len(savedPorts)) {
+			ports[p].Netdev = savedPorts[p].Netdev
+		}
+	}
+}
