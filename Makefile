@@ -1,0 +1,59 @@
+# One set of flags for every build, so that all of them share Go's cache.
+export CGO_ENABLED := 0
+export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
+
+ARCH ?= $(shell go env GOARCH)
+RUN ?= .
+CHART := deployments/helm/railyard
+TOOL := go tool -modfile=hack/tools/go.mod
+UNIT := ./api/... ./internal/... ./pkg/...
+GENERATED := api/v1alpha1/zz_generated.deepcopy.go $(CHART)/crds $(CHART)/templates/deviceclasses.yaml docs/devices.md
+
+.PHONY: help build image demo demo-down test unit e2e bench lint generate verify
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-10s %s\n", $$1, $$2}'
+
+build: ## Build the programs into bin/
+	go build -o bin/ ./cmd/...
+
+image: ## Build the image into bin/, without Docker (ARCH=amd64|arm64, TAG=name:tag)
+	go run ./hack/mkimage -arch=$(ARCH) $(if $(TAG),-tag=$(TAG))
+
+demo: ## Run an example on a simulated DGX A100 (KEEP=1 leaves the cluster up)
+	@echo "Building the demo. The first run also downloads and compiles Kubernetes' libraries, which takes a few minutes."
+	@go build -o bin/demo ./e2e/cmd/demo
+	@bin/demo $(if $(filter-out 0,$(KEEP)),-keep)
+
+demo-down: ## Stop the cluster that KEEP=1 left
+	@go build -o bin/demo ./e2e/cmd/demo
+	@bin/demo -down
+
+test: unit ## Run the unit tests and, as root on Linux, the lab's
+	@if [ "$$(uname)" = Linux ] && [ "$$(id -u)" = 0 ] || [ -n "$$CI" ]; then $(MAKE) --no-print-directory e2e RUN=.; \
+	else echo "The lab's tests need root on Linux, and did not run."; fi
+
+unit: ## Run the unit tests with the race detector
+	@echo "Running the unit tests. The first run compiles for a few minutes."
+	CGO_ENABLED=1 go test -race $(UNIT)
+
+e2e: ## Run the lab's tests (RUN=Pattern)
+	go test -v -count=1 -timeout=40m -run '$(value RUN)' ./e2e
+
+bench: ## Compare the time to refuse a node with that of a pcieRoot claim
+	go test -run '^$$' -bench . -benchtime=3x ./internal/sim
+
+lint: ## Run golangci-lint, go vet and helm lint
+	$(TOOL) golangci-lint run
+	go vet ./...
+	GOOS=darwin go vet ./cmd/kubectl-rdma ./e2e/cmd/demo
+	go run ./e2e/cmd/program helm lint --strict $(CHART)
+
+generate: ## Write the CRDs, the DeviceClasses, docs/devices.md and the deep-copy code
+	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=$(CHART)/crds
+	go run ./hack/generate
+
+verify: ## Check that the generated files and go.mod are current
+	@before=$$(find $(GENERATED) -type f | sort | xargs cksum); $(MAKE) --no-print-directory generate || exit; \
+	[ "$$before" = "$$(find $(GENERATED) -type f | sort | xargs cksum)" ] || { echo "Generated files were out of date: commit them."; exit 1; }
+	go mod tidy -diff

@@ -1,0 +1,42 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: railyard-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: railyard
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      {{- include "railyard.podMetadata" (list . "controller") | nindent 6 }}
+    spec:
+      {{- include "railyard.placement" (list . "controller") | nindent 6 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: controller
+          {{- include "railyard.image" . | nindent 10 }}
+          command: [/usr/local/bin/railyard-controller]
+          args:
+            - --health-address=:8081
+            - --v={{ .Values.logLevel }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          ports:
+            - {name: health, containerPort: 8081}
+          livenessProbe:
+            httpGet: {port: health, path: /healthz}
+          readinessProbe:
+            httpGet: {port: health, path: /readyz}
+            periodSeconds: 3
+          resources: {{ toJson .Values.controller.resources }}

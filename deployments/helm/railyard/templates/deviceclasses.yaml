@@ -1,0 +1,97 @@
+{{- /* Generated from internal/publish by `make generate`. Do not edit. */}}
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: rdma-aligned
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/description: "All the NICs of one GPU"
+spec:
+  selectors:
+    - cel:
+        expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "pair"'
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: rdma-roce-aligned
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/description: "The RoCE NICs of one GPU"
+spec:
+  selectors:
+    - cel:
+        expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "pair" && device.attributes["rdma.railyard.dev"].linkLayer == "RoCE"'
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: rdma-infiniband-aligned
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/description: "The InfiniBand NICs of one GPU"
+spec:
+  selectors:
+    - cel:
+        expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "pair" && device.attributes["rdma.railyard.dev"].linkLayer == "InfiniBand"'
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: rdma
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/description: "One VF, share or unpaired compute NIC"
+spec:
+  selectors:
+    - cel:
+        expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "plain" && device.attributes["rdma.railyard.dev"].role == "Compute"'
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: rdma-roce
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/description: "One VF, share or unpaired compute NIC on RoCE"
+spec:
+  selectors:
+    - cel:
+        expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "plain" && device.attributes["rdma.railyard.dev"].role == "Compute" && device.attributes["rdma.railyard.dev"].linkLayer == "RoCE"'
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: rdma-infiniband
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/description: "One VF, share or unpaired compute NIC on InfiniBand"
+spec:
+  selectors:
+    - cel:
+        expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "plain" && device.attributes["rdma.railyard.dev"].role == "Compute" && device.attributes["rdma.railyard.dev"].linkLayer == "InfiniBand"'
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: rdma-storage
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/description: "One VF, share or whole storage NIC"
+spec:
+  selectors:
+    - cel:
+        expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "plain" && device.attributes["rdma.railyard.dev"].role == "Storage"'
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: rdma-hca
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/description: "The character devices of every compute NIC that is not Exclusive, for hostNetwork pods"
+spec:
+  selectors:
+    - cel:
+        expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "host"'

@@ -1,0 +1,88 @@
+{{- $kubeletDir := clean .Values.kubeletDir }}
+{{- $pluginDir := printf "%s/plugins/rdma.railyard.dev" $kubeletDir }}
+{{- $registryDir := printf "%s/plugins_registry" $kubeletDir }}
+{{- $topologyDirs := list }}
+{{- range .Values.topologyFiles }}{{ $topologyDirs = append $topologyDirs (dir .) | uniq }}{{ end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: railyard-plugin
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: railyard
+      app.kubernetes.io/component: plugin
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      {{- include "railyard.podMetadata" (list . "plugin") | nindent 6 }}
+    spec:
+      {{- include "railyard.placement" (list . "plugin") | nindent 6 }}
+      hostNetwork: true
+      containers:
+        - name: plugin
+          {{- include "railyard.image" . | nindent 10 }}
+          command: [/usr/local/bin/railyard-plugin]
+          args:
+            - --sysfs=/host/sys
+            - {{ printf "--kubelet-dir=%s" $kubeletDir | quote }}
+            - {{ printf "--cdi-dir=%s" .Values.cdiDir | quote }}
+            {{- with .Values.hookDir }}
+            - {{ printf "--hook-dir=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.topologyFiles }}
+            - {{ printf "--topology-file=%s" . | quote }}
+            {{- end }}
+            - --only-selected-nics={{ .Values.onlySelectedNICs }}
+            - --shared-slots={{ .Values.plugin.sharedSlots }}
+            - --host-slots={{ .Values.plugin.hostSlots }}
+            - --rescan-interval={{ .Values.plugin.rescanInterval }}
+            - --settle-time={{ .Values.plugin.settleTime }}
+            - --health-address=127.0.0.1:{{ .Values.plugin.healthPort }}
+            - --v={{ .Values.logLevel }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          # It enters pods' network namespaces, and keeps them mounted on the host.
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+            runAsUser: 0
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {host: 127.0.0.1, port: {{ .Values.plugin.healthPort }}, path: /healthz}
+            periodSeconds: 1
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, port: {{ .Values.plugin.healthPort }}, path: /healthz}
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: {{ .Values.plugin.healthPort }}, path: /readyz}
+            periodSeconds: 3
+          resources: {{ toJson .Values.plugin.resources }}
+          volumeMounts:
+            - {name: plugin, mountPath: {{ quote $pluginDir }}, mountPropagation: Bidirectional}
+            - {name: registry, mountPath: {{ quote $registryDir }}}
+            - {name: cdi, mountPath: {{ quote .Values.cdiDir }}}
+            - {name: sysfs, mountPath: /host/sys, readOnly: true}
+            {{- with .Values.hookDir }}
+            - {name: hook, mountPath: {{ quote . }}}
+            {{- end }}
+            {{- range $i, $dir := $topologyDirs }}
+            - {name: topology-{{ $i }}, mountPath: {{ quote $dir }}, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: plugin, hostPath: {path: {{ quote $pluginDir }}, type: DirectoryOrCreate}}
+        - {name: registry, hostPath: {path: {{ quote $registryDir }}, type: Directory}}
+        - {name: cdi, hostPath: {path: {{ quote .Values.cdiDir }}, type: DirectoryOrCreate}}
+        - {name: sysfs, hostPath: {path: {{ quote .Values.sysfsDir }}, type: Directory}}
+        {{- with .Values.hookDir }}
+        - {name: hook, hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- range $i, $dir := $topologyDirs }}
+        - {name: topology-{{ $i }}, hostPath: {path: {{ quote $dir }}, type: DirectoryOrCreate}}
+        {{- end }}

@@ -1,0 +1,69 @@
+// Command generate writes the chart's DeviceClasses and the reference page of
+// classes and attributes from their definitions. Run it from the module's root.
+package main
+
+import (
+	"fmt"
+	"log"
+	"os"
+	"strings"
+
+	"railyard.dev/railyard/internal/attribute"
+	"railyard.dev/railyard/internal/publish"
+)
+
+const notice = "Generated from internal/publish by `make generate`. Do not edit."
+
+func main() {
+	for path, text := range map[string]string{
+		"deployments/helm/railyard/templates/deviceclasses.yaml": classes(),
+		"docs/devices.md": reference(),
+	} {
+		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+			log.Fatal(err)
+		}
+	}
+}
+
+func classes() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "{{- /* %s */}}\n", notice)
+	for _, class := range publish.Classes {
+		fmt.Fprintf(&text, `---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: %s
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/description: %q
+spec:
+  selectors:
+    - cel:
+        expression: '%s'
+`, class.Name, class.Meaning, class.API().Spec.Selectors[0].CEL.Expression)
+	}
+	return text.String()
+}
+
+func reference() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "<!-- %s -->\n\n# Classes and attributes\n\n## DeviceClasses\n\n| Class | One device is |\n|---|---|\n", notice)
+	for _, class := range publish.Classes {
+		fmt.Fprintf(&text, "| `%s` | %s |\n", class.Name, class.Meaning)
+	}
+	fmt.Fprintf(&text, "\n## Attributes\n\nA name without a domain is in the driver's, so a selector reads it as `%s`.\n"+
+		"Reading an attribute that a device lacks aborts the allocation: guard those that can be absent with `has()`.\n\n"+
+		"| Attribute | On | Meaning |\n|---|---|---|\n", attribute.InCEL(attribute.Rail))
+	for _, spec := range publish.AttributeSpecs {
+		var on []string
+		for _, deviceType := range spec.On {
+			on = append(on, string(deviceType))
+		}
+		fmt.Fprintf(&text, "| `%s` | %s | %s |\n", spec.Name, strings.Join(on, ", "), spec.Meaning)
+	}
+	fmt.Fprintf(&text, "| `%s` to `%s`, `%s` to `%s` | pair | True, and present only if at least that many GPUs rank before or after the pair's |\n",
+		attribute.Before(1), attribute.Before(attribute.MaxBefore), attribute.After(1), attribute.After(attribute.MaxAfter))
+	text.WriteString("\nA device has at most 32 attributes. On a node with more than 21 GPUs, some pairs lose `pfName` and `rdmaDevices`.\n")
+	return text.String()
+}
