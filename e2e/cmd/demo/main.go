@@ -1,0 +1,72 @@
+// Command demo runs an example on a simulated DGX A100. Run it from the module's root.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+
+	"railyard.dev/railyard/internal/cli"
+)
+
+const (
+	machineName = "dgx-a100"
+	vfs         = 4
+	example     = "demo/eight-gpus/example.yaml"
+)
+
+func main() {
+	runAsLabProcess()
+	keep := flag.Bool("keep", false, "leave the cluster up")
+	down := flag.Bool("down", false, "stop the cluster that -keep left")
+	flag.Parse()
+	log.SetFlags(0)
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	var err error
+	switch obstacle := whyNoLab(); {
+	case *down:
+		err = stopKept()
+	case obstacle != "":
+		err = simulate(obstacle)
+	default:
+		err = runInLab(ctx, *keep)
+	}
+	if ctx.Err() != nil {
+		log.Fatal("\nInterrupted. Nothing is left running.")
+	}
+	stop()
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func simulate(obstacle string) error {
+	fmt.Printf("The lab needs %s, so no cluster is started and no pod runs.\n", obstacle)
+	fmt.Println("Instead, Kubernetes' own allocator runs the same example against a simulated DGX A100.")
+	machine := []string{"--machine", machineName, "--vfs", strconv.Itoa(vfs)}
+	if err := kubectlRDMA(append([]string{"topology"}, machine...)); err != nil {
+		return err
+	}
+	return kubectlRDMA(append([]string{"simulate", "-f", example}, machine...))
+}
+
+func kubectlRDMA(args []string) error {
+	showCommand("kubectl rdma", args)
+	cmd := cli.NewCommand()
+	cmd.SetArgs(args)
+	return cmd.Execute()
+}
+
+func showCommand(name string, args []string) {
+	fmt.Print("\n$ ", name)
+	for _, arg := range args {
+		fmt.Print(" ", arg)
+	}
+	fmt.Println()
+}

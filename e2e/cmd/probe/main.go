@@ -1,0 +1,63 @@
+//go:build linux
+
+// Command probe is the program of the lab's pods. It reports what its container
+// was given, before it does anything else.
+package main
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+func main() {
+	table := flag.Bool("table", false, "print a table for people, and not JSON")
+	hold := flag.Bool("hold", false, "keep running, and answer other probes")
+	failOnce := flag.String("fail-once", "", "exit with an error unless this `file` exists, and create it")
+	reach := flag.String("reach", "", "print the name of another pod that answers on this `interface`")
+	flag.Parse()
+	log.SetFlags(0)
+
+	// As a pod's sandbox it gets no arguments.
+	if len(os.Args) == 1 {
+		waitForSignal()
+		return
+	}
+	if *reach != "" {
+		peer, err := findPeer(*reach)
+		check(err)
+		fmt.Println(peer)
+		return
+	}
+	seen, err := look()
+	check(err)
+	if *table {
+		check(printTable(seen))
+	} else {
+		check(json.NewEncoder(os.Stdout).Encode(seen))
+	}
+	if _, err := os.Stat(*failOnce); *failOnce != "" && err != nil {
+		check(os.WriteFile(*failOnce, nil, 0o644))
+		os.Exit(1)
+	}
+	if *hold {
+		go answerPeers()
+		waitForSignal()
+	}
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func waitForSignal() {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
+	<-signals
+}

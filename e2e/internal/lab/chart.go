@@ -1,0 +1,62 @@
+//go:build linux
+
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"railyard.dev/railyard/api/v1alpha1"
+)
+
+func (l *Lab) installChart(ctx context.Context) error {
+	return l.Upgrade(ctx)
+}
+
+// Upgrade installs the chart, or upgrades it with more values, and waits until it runs.
+func (l *Lab) Upgrade(ctx context.Context, values ...string) error {
+	args := []string{
+		"upgrade", "--install", "railyard", "./deployments/helm/railyard", "--namespace=" + Namespace, "--create-namespace",
+		"--set=image.pullPolicy=Never,kubeletDir=" + KubeletDir + ",cdiDir=" + CDIDir + ",sysfsDir=" + SysfsDir,
+	}
+	for _, value := range append(l.options.Values, values...) {
+		args = append(args, "--set="+value)
+	}
+	if _, err := l.Run(ctx, nil, "helm", args...); err != nil {
+		return err
+	}
+	return l.Until(ctx, func() error { return l.RailyardReady(ctx) })
+}
+
+// RailyardReady returns nil if the chart's current pods are ready and the node has reported.
+func (l *Lab) RailyardReady(ctx context.Context) error {
+	var plugin appsv1.DaemonSet
+	var controller appsv1.Deployment
+	var node v1alpha1.RDMANode
+	if err := errors.Join(
+		l.Client.Get(ctx, client.ObjectKey{Namespace: Namespace, Name: "railyard-plugin"}, &plugin),
+		l.Client.Get(ctx, client.ObjectKey{Namespace: Namespace, Name: "railyard-controller"}, &controller),
+		l.Client.Get(ctx, client.ObjectKey{Name: NodeName}, &node),
+	); err != nil {
+		return err
+	}
+	switch {
+	case plugin.Status.ObservedGeneration != plugin.Generation || plugin.Status.UpdatedNumberScheduled != 1 || plugin.Status.NumberReady != 1:
+		return fmt.Errorf("the plugin is not ready: %+v", plugin.Status)
+	case controller.Status.ReadyReplicas == 0:
+		return fmt.Errorf("the controller is not ready: %+v", controller.Status)
+	case len(node.Status.Conditions) == 0:
+		return errors.New("the RDMANode has no status")
+	}
+	return nil
+}
+
+// Kubectl runs kubectl as the administrator, with the given standard input.
+func (l *Lab) Kubectl(ctx context.Context, input string, args ...string) (string, error) {
+	return l.Run(ctx, strings.NewReader(input), "kubectl", args...)
+}

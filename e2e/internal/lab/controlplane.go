@@ -1,0 +1,106 @@
+//go:build linux
+
+package lab
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"railyard.dev/railyard/api/v1alpha1"
+)
+
+const (
+	servingCert       = workDir + "/serving.crt"
+	servingKey        = workDir + "/serving.key"
+	accountKey        = workDir + "/accounts.key"
+	tokenFile         = workDir + "/tokens.csv"
+	kubeletKubeconfig = workDir + "/kubelet.kubeconfig"
+)
+
+func (l *Lab) startControlPlane(ctx context.Context) error {
+	if err := errors.Join(l.writeCredentials(), l.connect()); err != nil {
+		return err
+	}
+	gates := "--feature-gates=" + l.options.FeatureGates
+	if err := errors.Join(
+		l.spawn("etcd", "--data-dir=/var/lib/etcd", "--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379",
+			"--listen-peer-urls=http://127.0.0.1:2380", "--initial-advertise-peer-urls=http://127.0.0.1:2380", "--initial-cluster=default=http://127.0.0.1:2380"),
+		l.spawn("kube-apiserver", gates, "--etcd-servers=http://127.0.0.1:2379", "--secure-port="+apiPort, "--advertise-address="+nodeIP,
+			"--service-cluster-ip-range=10.96.0.0/24", "--tls-cert-file="+servingCert, "--tls-private-key-file="+servingKey,
+			"--token-auth-file="+tokenFile, "--authorization-mode=Node,RBAC", "--allow-privileged",
+			"--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
+			"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file="+accountKey,
+			"--service-account-signing-key-file="+accountKey, "--kubelet-preferred-address-types=InternalIP"),
+	); err != nil {
+		return err
+	}
+	if err := l.Until(ctx, func() error { return l.Clientset.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() }); err != nil {
+		return fmt.Errorf("wait for the API server: %w", err)
+	}
+	common := []string{gates, "--kubeconfig=" + kubeconfig, "--leader-elect=false", "--secure-port=0"}
+	return errors.Join(
+		l.spawn("kube-scheduler", common...),
+		l.spawn("kube-controller-manager", append(common, "--root-ca-file="+servingCert, "--service-account-private-key-file="+accountKey,
+			"--kube-api-qps=200", "--kube-api-burst=400", "--controllers=*,-persistentvolume-binder-controller,-persistentvolume-attach-detach-controller")...),
+	)
+}
+
+func (l *Lab) writeCredentials() error {
+	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", []net.IP{net.ParseIP(serviceIP)}, nil)
+	if err != nil {
+		return err
+	}
+	signingKey, err := keyutil.MakeEllipticPrivateKeyPEM()
+	if err != nil {
+		return err
+	}
+	adminToken, kubeletToken := rand.Text(), rand.Text()
+	inside := net.JoinHostPort("127.0.0.1", apiPort)
+	admin, adminErr := newKubeconfig(inside, certificate, adminToken)
+	kubelet, kubeletErr := newKubeconfig(inside, certificate, kubeletToken)
+	l.Kubeconfig, err = newKubeconfig(l.apiAddress, certificate, adminToken)
+	return errors.Join(adminErr, kubeletErr, err, l.writeFiles(map[string]string{
+		servingCert: string(certificate), servingKey: string(key), accountKey: string(signingKey),
+		kubeconfig: string(admin), kubeletKubeconfig: string(kubelet),
+		tokenFile: fmt.Sprintf("%s,admin,admin,system:masters\n%s,system:node:%s,kubelet,system:nodes\n", adminToken, kubeletToken, NodeName),
+	}))
+}
+
+func newKubeconfig(address string, certificate []byte, token string) ([]byte, error) {
+	const name = "lab"
+	return clientcmd.Write(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://" + address, CertificateAuthorityData: certificate}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		CurrentContext: name,
+	})
+}
+
+func (l *Lab) connect() error {
+	config, err := clientcmd.RESTConfigFromKubeConfig(l.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	config.QPS = -1
+	scheme := runtime.NewScheme()
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+		return err
+	}
+	if l.Clientset, err = kubernetes.NewForConfig(config); err != nil {
+		return err
+	}
+	l.Client, err = client.New(config, client.Options{Scheme: scheme})
+	return err
+}

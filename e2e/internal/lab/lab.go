@@ -1,0 +1,165 @@
+//go:build linux
+
+// Package lab runs a real one-node Kubernetes cluster with Railyard's chart.
+//
+// Everything runs in network, mount and PID namespaces of its own, and keeps its
+// files in memory. So it reaches nothing outside, and ends with one process.
+// Only the hardware and the GPU driver are stand-ins.
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"railyard.dev/railyard/e2e/internal/programs"
+	"railyard.dev/railyard/internal/machine"
+)
+
+// Names and paths inside the lab.
+const (
+	NodeName = "node-0"
+	// Namespace is the one that the chart is installed in.
+	Namespace = "railyard-system"
+	// ProbeImage is the image of the lab's pods.
+	ProbeImage = "railyard-probe:lab"
+	// KubeletDir and CDIDir are not the defaults, to show that they can be set.
+	KubeletDir = "/var/lib/lab/kubelet"
+	CDIDir     = "/run/lab/cdi"
+	SysfsDir   = "/run/lab/sys"
+
+	workDir    = "/run/lab"
+	binDir     = workDir + "/bin"
+	logDir     = workDir + "/log"
+	kubeconfig = workDir + "/admin.kubeconfig"
+	nodeIP     = "192.0.2.10"
+	// serviceIP is the kubernetes Service's. The node has it as its own, in place of kube-proxy.
+	serviceIP = "10.96.0.1"
+	apiPort   = "443"
+)
+
+// Options describe a lab.
+type Options struct {
+	Machine machine.Machine
+	// FeatureGates go to every Kubernetes program, as in "A=true,B=true".
+	FeatureGates string
+	// Values are the chart's, as for helm --set.
+	Values []string
+	// Progress gets a line per step.
+	Progress io.Writer
+}
+
+// Lab is a running cluster.
+type Lab struct {
+	*sandbox
+
+	Client    client.Client
+	Clientset kubernetes.Interface
+	// Kubeconfig reaches the API server from outside, through a port on the loopback address.
+	Kubeconfig []byte
+
+	options Options
+	store   *programs.Store
+}
+
+func init() {
+	// Threads that enter the lab are thrown away, and the main one cannot be.
+	runtime.LockOSThread()
+}
+
+// Main must be called first by a program that starts labs, which is run again
+// as some of their processes. In those it does not return.
+func Main() {
+	log.SetLogger(klog.Background())
+	role, ok := map[string]func() error{initName: runInit, gpuDriverName: runGPUDriver}[os.Args[0]]
+	if !ok {
+		return
+	}
+	if err := role(); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", os.Args[0], err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// Start returns once Railyard is ready. The lab ends with this process, unless Keep is called.
+func Start(ctx context.Context, options Options) (*Lab, error) {
+	l := &Lab{options: options}
+	var err error
+	if l.store, err = programs.NewStore(ctx, options.Progress); err != nil {
+		return nil, err
+	}
+	paths := map[string]string{}
+	for _, name := range programs.Names() {
+		if paths[name], err = l.store.Path(ctx, name); err != nil {
+			return nil, err
+		}
+	}
+	images, err := l.buildImages(ctx)
+	if err != nil {
+		return nil, err
+	}
+	l.sandbox, err = newSandbox(l.store.Root, initConfig{Machine: options.Machine, Programs: paths, KeepDirs: []string{l.store.Root, l.store.Cache}})
+	if err != nil {
+		return nil, err
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	for _, step := range []struct {
+		title string
+		run   func(context.Context) error
+	}{
+		{"Starting etcd, the API server, the controller manager and the scheduler", l.startControlPlane},
+		{"Starting containerd and the kubelet", func(ctx context.Context) error { return l.startNode(ctx, images) }},
+		{"Starting the stand-in GPU driver", l.startGPUDriver},
+		{"Installing the Helm chart", l.installChart},
+	} {
+		fmt.Fprintln(options.Progress, step.title)
+		if err := step.run(ctx); err != nil {
+			if !errors.Is(ctx.Err(), context.Canceled) {
+				err = fmt.Errorf("%w\n%s", err, l.Logs(15))
+			}
+			return nil, errors.Join(err, l.Stop())
+		}
+	}
+	return l, nil
+}
+
+// Root is the checkout.
+func (l *Lab) Root() string {
+	return l.store.Root
+}
+
+// Program returns the path that one of the lab's programs has outside it.
+func (l *Lab) Program(name string) (string, error) {
+	return os.Readlink(l.Path(filepath.Join(binDir, name)))
+}
+
+// Until polls until check returns nil. When the context ends, or a process of
+// the lab does, it returns the last error.
+func (l *Lab) Until(ctx context.Context, check func() error) error {
+	for {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", ctx.Err(), err)
+		case <-l.failed.Done():
+			return context.Cause(l.failed)
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}

@@ -1,0 +1,129 @@
+//go:build linux
+
+package lab
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"railyard.dev/railyard/internal/image"
+)
+
+const containerdSocket = "/run/containerd/containerd.sock"
+
+const containerdConfig = `version = 3
+imports = []
+disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.image-verifier.v1.bindir"]
+
+[plugins."io.containerd.cri.v1.images".pinned_images]
+sandbox = "` + ProbeImage + `"
+
+[plugins."io.containerd.cri.v1.runtime"]
+restrict_oom_score_adj = true
+disable_apparmor = true
+cdi_spec_dirs = ["` + CDIDir + `"]
+
+[plugins."io.containerd.cri.v1.runtime".cni]
+bin_dirs = ["` + binDir + `"]
+conf_dir = "` + workDir + `/cni"
+
+[plugins."io.containerd.nri.v1.nri"]
+disable = true
+`
+
+const cniConfig = `{"cniVersion": "1.0.0", "name": "lab", "plugins": [
+  {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}
+]}`
+
+// The kubelet's own API is open, as only the lab's processes can reach it.
+const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix://` + containerdSocket + `
+volumePluginDir: ` + workDir + `/volume-plugins
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+failSwapOn: false
+failCgroupV1: false
+oomScoreAdj: 0
+resolvConf: ""
+makeIPTablesUtilChains: false
+evictionHard: {memory.available: 1Mi}
+imageGCHighThresholdPercent: 100
+nodeStatusUpdateFrequency: 1s
+syncFrequency: 3s
+`
+
+// builtImages are the same for every lab of one process.
+var builtImages struct {
+	sync.Mutex
+
+	archives [][]byte
+}
+
+func (l *Lab) buildImages(ctx context.Context) ([][]byte, error) {
+	builtImages.Lock()
+	defer builtImages.Unlock()
+	if builtImages.archives != nil {
+		return builtImages.archives, nil
+	}
+	var archives [][]byte
+	for _, spec := range []image.Spec{image.Railyard(), {Tag: ProbeImage, Packages: []string{"./e2e/cmd/probe"}}} {
+		fmt.Fprintln(l.options.Progress, "Building the image", spec.Tag)
+		var archive bytes.Buffer
+		if err := spec.Write(ctx, l.store.Root, filepath.Join(l.store.Cache, "build"), runtime.GOARCH, &archive); err != nil {
+			return nil, err
+		}
+		archives = append(archives, archive.Bytes())
+	}
+	builtImages.archives = archives
+	return archives, nil
+}
+
+func (l *Lab) startNode(ctx context.Context, images [][]byte) error {
+	if err := l.writeFiles(map[string]string{
+		workDir + "/containerd.toml":  containerdConfig,
+		workDir + "/cni/lab.conflist": cniConfig,
+		workDir + "/kubelet.yaml":     kubeletConfig,
+	}); err != nil {
+		return err
+	}
+	if err := l.spawn("containerd", "--config="+workDir+"/containerd.toml"); err != nil {
+		return err
+	}
+	if err := l.Until(ctx, func() error { _, err := os.Stat(l.Path(containerdSocket)); return err }); err != nil {
+		return fmt.Errorf("wait for containerd: %w", err)
+	}
+	for _, archive := range images {
+		if _, err := l.Run(ctx, bytes.NewReader(archive), "ctr", "--namespace=k8s.io", "images", "import", "-"); err != nil {
+			return err
+		}
+	}
+	if err := l.spawn("kubelet", "--config="+workDir+"/kubelet.yaml", "--kubeconfig="+kubeletKubeconfig, "--feature-gates="+l.options.FeatureGates,
+		"--root-dir="+KubeletDir, "--cert-dir="+workDir+"/kubelet-certs", "--hostname-override="+NodeName, "--node-ip="+nodeIP); err != nil {
+		return err
+	}
+	return l.Until(ctx, func() error {
+		var node corev1.Node
+		if err := l.Client.Get(ctx, client.ObjectKey{Name: NodeName}, &node); err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+		}) {
+			return errors.New("the node is not ready")
+		}
+		return nil
+	})
+}

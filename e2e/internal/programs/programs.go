@@ -1,0 +1,167 @@
+// Package programs provides the Kubernetes and runtime programs that the lab
+// runs. It takes conda-forge's builds where micromamba is installed, builds the
+// rest from the modules pinned under e2e/tools, and caches both outside the checkout.
+package programs
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const kubernetesMinor, kubernetesVersion = "34", "1.34.3"
+
+// recipe says where a program comes from.
+type recipe struct {
+	// module is a directory under e2e/tools, and pkg a tool of it.
+	module, pkg string
+	// conda is its path in the conda-forge environment, if that has it.
+	conda string
+	cgo   bool
+}
+
+var recipes = map[string]recipe{
+	"etcd":                    {module: "kubernetes", pkg: "go.etcd.io/etcd/server/v3", conda: "bin"},
+	"kube-apiserver":          {module: "kubernetes", pkg: "k8s.io/kubernetes/cmd/kube-apiserver", conda: "bin"},
+	"kube-controller-manager": {module: "kubernetes", pkg: "k8s.io/kubernetes/cmd/kube-controller-manager", conda: "bin"},
+	"kube-scheduler":          {module: "kubernetes", pkg: "k8s.io/kubernetes/cmd/kube-scheduler", conda: "bin"},
+	"kubelet":                 {module: "kubernetes", pkg: "k8s.io/kubernetes/cmd/kubelet", conda: "bin"},
+	"kubectl":                 {module: "kubernetes", pkg: "k8s.io/kubernetes/cmd/kubectl", conda: "bin"},
+	"containerd":              {module: "runtime", pkg: "github.com/containerd/containerd/v2/cmd/containerd"},
+	"containerd-shim-runc-v2": {module: "runtime", pkg: "github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2"},
+	"ctr":                     {module: "runtime", pkg: "github.com/containerd/containerd/v2/cmd/ctr"},
+	"runc":                    {module: "runtime", pkg: "github.com/opencontainers/runc", conda: "bin", cgo: true},
+	"helm":                    {module: "runtime", pkg: "helm.sh/helm/v4/cmd/helm", conda: "bin"},
+	"ptp":                     {module: "runtime", pkg: "github.com/containernetworking/plugins/plugins/main/ptp", conda: "lib/cni"},
+	"loopback":                {module: "runtime", pkg: "github.com/containernetworking/plugins/plugins/main/loopback", conda: "lib/cni"},
+	"host-local":              {module: "runtime", pkg: "github.com/containernetworking/plugins/plugins/ipam/host-local", conda: "lib/cni"},
+}
+
+var condaPackages = []string{
+	"kubernetes-server=" + kubernetesVersion, "kubernetes-node=" + kubernetesVersion, "kubernetes-client=" + kubernetesVersion,
+	"etcd=3.4", "runc=1.4", "kubernetes-helm=4", "cni-plugins=1",
+}
+
+// Store finds programs, and fetches or builds those that it lacks.
+type Store struct {
+	// Root is the checkout, and Cache where programs are kept.
+	Root, Cache string
+
+	progress io.Writer
+	noConda  bool
+}
+
+// NewStore finds the checkout from the working directory.
+func NewStore(ctx context.Context, progress io.Writer) (*Store, error) {
+	goMod, err := exec.CommandContext(ctx, "go", "env", "GOMOD").Output()
+	if err != nil {
+		return nil, fmt.Errorf("find the checkout: is go on the PATH? %w", err)
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{Root: filepath.Dir(strings.TrimSpace(string(goMod))), Cache: filepath.Join(cache, "railyard"), progress: progress}
+	_, err = exec.LookPath("micromamba")
+	s.noConda = err != nil
+	return s, os.MkdirAll(s.Cache, 0o755)
+}
+
+// Names lists all programs.
+func Names() []string {
+	var names []string
+	for name := range recipes {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Path returns a program's path.
+func (s *Store) Path(ctx context.Context, name string) (string, error) {
+	r, ok := recipes[name]
+	if !ok {
+		return "", fmt.Errorf("the lab has no program %q: use one of %s", name, strings.Join(Names(), ", "))
+	}
+	if r.conda != "" {
+		if environment, ok := s.condaEnvironment(ctx); ok {
+			return filepath.Join(environment, r.conda, name), nil
+		}
+	}
+	return s.build(ctx, name, r)
+}
+
+func shortHash(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:6])
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func (s *Store) condaEnvironment(ctx context.Context) (string, bool) {
+	dir := filepath.Join(s.Cache, "conda-"+shortHash(strings.Join(condaPackages, " ")))
+	complete := filepath.Join(dir, ".complete")
+	if exists(complete) || s.noConda {
+		return dir, exists(complete)
+	}
+	fmt.Fprintf(s.progress, "Installing Kubernetes %s, etcd, runc, helm and the CNI plugins from conda-forge\n", kubernetesVersion)
+	err := os.RemoveAll(dir)
+	if err == nil {
+		err = run(exec.CommandContext(ctx, "micromamba", append([]string{"create", "-y", "-q", "-p", dir, "-c", "conda-forge"}, condaPackages...)...))
+	}
+	if err == nil {
+		err = os.WriteFile(complete, nil, 0o644)
+	}
+	if err != nil {
+		fmt.Fprintf(s.progress, "That failed, so they are built from source: %v\n", err)
+		s.noConda = true
+	}
+	return dir, err == nil
+}
+
+func (s *Store) build(ctx context.Context, name string, r recipe) (string, error) {
+	module := filepath.Join(s.Root, "e2e", "tools", r.module)
+	pins, err := os.ReadFile(filepath.Join(module, "go.mod"))
+	if err != nil {
+		return "", err
+	}
+	binary := filepath.Join(s.Cache, r.module+"-"+shortHash(string(pins)), name)
+	if exists(binary) {
+		return binary, nil
+	}
+	fmt.Fprintf(s.progress, "Building %s (only once; up to a few minutes)\n", name)
+	ldflags := "-s"
+	for _, pkg := range []string{"k8s.io/component-base/version", "k8s.io/client-go/pkg/version"} {
+		ldflags += fmt.Sprintf(" -X %[1]s.gitVersion=v%s -X %[1]s.gitMajor=1 -X %[1]s.gitMinor=%[3]s", pkg, kubernetesVersion, kubernetesMinor)
+	}
+	// An interrupted build must not leave a file that looks finished.
+	partial := fmt.Sprintf("%s.%d", binary, os.Getpid())
+	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-tags=no_btrfs,no_zfs,no_devmapper", "-ldflags="+ldflags, "-o", partial, r.pkg)
+	cmd.Dir, cmd.Env = module, append(os.Environ(), "CGO_ENABLED=0")
+	if r.cgo {
+		cmd.Env = append(cmd.Env, "CGO_ENABLED=1")
+	}
+	if err := run(cmd); err != nil {
+		return "", errors.Join(fmt.Errorf("build %s: %w", path.Base(r.pkg), err), os.RemoveAll(partial))
+	}
+	return binary, os.Rename(partial, binary)
+}
+
+func run(cmd *exec.Cmd) error {
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w\n%s", err, output)
+	}
+	return nil
+}
