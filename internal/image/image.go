@@ -24,7 +24,10 @@ import (
 	"railyard.dev/railyard/internal/version"
 )
 
-const binDir = "/usr/local/bin"
+const (
+	binDir = "/usr/local/bin"
+	user   = "65532:65532"
+)
 
 // buildFlags make the binaries the same wherever they are built.
 var buildFlags = []string{"-trimpath", "-buildvcs=false", "-ldflags=-s"}
@@ -62,7 +65,7 @@ func (s Spec) Write(ctx context.Context, moduleDir, buildDir, arch string, archi
 	}
 	built, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{Env: []string{"PATH=" + binDir}, User: "65532:65532", Entrypoint: []string{path.Join(binDir, path.Base(s.Packages[0]))}},
+		Config: v1.Config{Env: []string{"PATH=" + binDir}, User: user, Entrypoint: []string{path.Join(binDir, path.Base(s.Packages[0]))}},
 	})
 	if err == nil {
 		built, err = mutate.AppendLayers(built, layer)

@@ -3,6 +3,7 @@ package machine
 import (
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
 	"strconv"
 	"strings"
@@ -129,4 +130,24 @@ func (s Sysfs) addNIC(f *Function) {
 	if f.Netdev != "" {
 		s.Write(path.Join(s.addMember(f, "net", f.Netdev), "dev_port"), "0")
 	}
+}
+
+// Remove deletes a file, or a directory with all that is in it.
+func (s Sysfs) Remove(name string) {
+	maps.DeleteFunc(s.MapFS, func(key string, _ *fstest.MapFile) bool { return key == name || strings.HasPrefix(key, name+"/") })
+}
+
+// Unbind leaves a function as the kernel does when its driver lets go of it.
+func (s Sysfs) Unbind(f *Function) {
+	s.Remove(path.Join("class/infiniband", f.RDMA))
+	for _, name := range []string{"driver", "infiniband", "infiniband_verbs", "infiniband_mad", "net"} {
+		s.Remove(path.Join(f.Dir(), name))
+	}
+}
+
+// Enslave makes a function's interface a port of a master of some kind, such as bond.
+func (s Sysfs) Enslave(f *Function, master, kind string) {
+	dir := path.Join("devices/virtual/net", master)
+	s.Write(path.Join(dir, "uevent"), "DEVTYPE="+kind)
+	s.Link(path.Join(f.Dir(), "net", f.Netdev, "master"), dir)
 }

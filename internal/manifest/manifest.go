@@ -9,7 +9,7 @@ import (
 	"io"
 	"strings"
 
-	goyaml "go.yaml.in/yaml/v2"
+	goyaml "go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
@@ -72,18 +72,22 @@ func split(text string) ([][]byte, error) {
 	}
 	// One decoder reads the whole text, so that errors give lines of the file.
 	decoder := goyaml.NewDecoder(strings.NewReader(text))
-	decoder.SetStrict(true)
 	var documents [][]byte
 	for {
-		var tree any // YAML has no schema until its kind is known.
+		var tree goyaml.Node
 		err := decoder.Decode(&tree)
 		if errors.Is(err, io.EOF) {
 			return documents, nil
 		}
+		if err == nil {
+			// Only decoding finds repeated keys and runaway aliases.
+			err = tree.Decode(new(any))
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%w: correct the syntax there, indenting with spaces and giving each key once", err)
 		}
-		single, err := goyaml.Marshal(tree)
+		// The values are then read as kubectl reads them, with YAML 1.1's types.
+		single, err := goyaml.Marshal(&tree)
 		if err == nil {
 			single, err = yaml.YAMLToJSON(single)
 		}

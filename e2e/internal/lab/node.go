@@ -58,6 +58,7 @@ failSwapOn: false
 failCgroupV1: false
 oomScoreAdj: 0
 resolvConf: ""
+clusterDNS: [10.96.0.10]
 makeIPTablesUtilChains: false
 evictionHard: {memory.available: 1Mi}
 imageGCHighThresholdPercent: 100

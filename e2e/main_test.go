@@ -1,0 +1,285 @@
+//go:build linux
+
+// Package e2e tests Railyard's chart and image on a real cluster. Each top-level
+// test starts a lab of its own.
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/e2e/internal/lab"
+	"railyard.dev/railyard/e2e/internal/report"
+	"railyard.dev/railyard/internal/attribute"
+	"railyard.dev/railyard/internal/testenv"
+)
+
+const (
+	patience  = 90 * time.Second
+	pluginDir = lab.KubeletDir + "/plugins/" + v1alpha1.DriverName
+)
+
+func TestMain(m *testing.M) {
+	lab.Main()
+	os.Exit(m.Run())
+}
+
+func needLab(t *testing.T) {
+	t.Helper()
+	lacking := lab.Needs()
+	if lacking != "" && os.Getenv("CI") != "" {
+		t.Fatalf("the lab needs %s, and CI may not skip it", lacking)
+	}
+	if lacking != "" {
+		t.Skipf("the lab needs %s", lacking)
+	}
+}
+
+// cluster is a lab, as one test uses it.
+type cluster struct {
+	*testing.T
+
+	lab *lab.Lab
+}
+
+func start(t *testing.T, options lab.Options) cluster {
+	t.Helper()
+	needLab(t)
+	options.Progress = t.Output()
+	options.Values = append(options.Values, "plugin.settleTime=1s")
+	l, err := lab.Start(t.Context(), options)
+	testenv.Check(t, err)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(l.Logs(10))
+		}
+		testenv.Check(t, l.Stop())
+	})
+	return cluster{t, l}
+}
+
+// scenario runs a subtest, deletes what it left in the namespace, and checks
+// that the node is then as it was before.
+func (c cluster) scenario(name string, run func(c cluster)) {
+	c.Run(name, func(t *testing.T) {
+		c := cluster{t, c.lab}
+		before, err := c.describeNode()
+		testenv.Check(t, err)
+		defer func() {
+			if t.Failed() {
+				events, _ := c.lab.Kubectl(t.Context(), "", "get", "events")
+				t.Log(events)
+			}
+			c.kubectl("delete", "--all", "--timeout=60s", "pods,alignedclaimtemplates,resourceclaimtemplates,resourceclaims")
+			c.kubectl("delete", "--raw=/api/v1/namespaces/default/events")
+			eventuallyEqual(c, "the node after deletion", before, c.describeNode)
+		}()
+		run(c)
+	})
+}
+
+// describeNode lists the node's network, and the files that claims leave.
+func (c cluster) describeNode() (lines []string, err error) {
+	err = c.lab.Enter(func() error {
+		lines, err = testenv.DescribeNetwork()
+		for _, pattern := range []string{lab.CDIDir + "/*", pluginDir + "/claims/*", pluginDir + "/netns/*", pluginDir + "/dra-device-metadata/*"} {
+			paths, _ := filepath.Glob(pattern)
+			lines = append(lines, paths...)
+		}
+		return err
+	})
+	return lines, err
+}
+
+func (c cluster) eventually(check func() error) {
+	c.Helper()
+	ctx, cancel := context.WithTimeout(c.Context(), patience)
+	defer cancel()
+	testenv.Check(c, c.lab.Until(ctx, check))
+}
+
+func eventuallyEqual[T any](c cluster, what string, want T, get func() (T, error)) {
+	c.Helper()
+	c.eventually(func() error {
+		got, err := get()
+		if diff := cmp.Diff(want, got); err == nil && diff != "" {
+			return fmt.Errorf("%s (-want +got):\n%s", what, diff)
+		}
+		return err
+	})
+}
+
+func (c cluster) eventuallyMentions(get func() (string, error), parts ...string) {
+	c.Helper()
+	c.eventually(func() error {
+		text, err := get()
+		if err == nil && slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) }) {
+			return fmt.Errorf("want %q in:\n%s", parts, text)
+		}
+		return err
+	})
+}
+
+func (c cluster) kubectl(args ...string) string {
+	c.Helper()
+	output, err := c.lab.Kubectl(c.Context(), "", args...)
+	testenv.Check(c, err)
+	return output
+}
+
+func (c cluster) tryApply(documents ...string) error {
+	_, err := c.lab.Kubectl(c.Context(), strings.Join(documents, "\n---\n"), "apply", "-f", "-")
+	return err
+}
+
+func (c cluster) apply(documents ...string) {
+	c.Helper()
+	testenv.Check(c, c.tryApply(documents...))
+}
+
+func (c cluster) applyExample(name string) {
+	c.Helper()
+	c.kubectl("apply", "-f", filepath.Join("demo", name))
+}
+
+func (c cluster) get(name string, object client.Object) error {
+	return c.lab.Client.Get(c.Context(), client.ObjectKey{Namespace: "default", Name: name}, object)
+}
+
+// running waits until all of a pod's containers run.
+func (c cluster) running(name string) *corev1.Pod {
+	c.Helper()
+	pod := &corev1.Pod{}
+	c.eventually(func() error {
+		err := c.get(name, pod)
+		if err == nil && !slices.ContainsFunc(pod.Status.Conditions, func(p corev1.PodCondition) bool { return p.Type == corev1.PodReady && p.Status == corev1.ConditionTrue }) {
+			return fmt.Errorf("pod %s is not ready: %+v", name, pod.Status)
+		}
+		return err
+	})
+	return pod
+}
+
+// atStart returns what a container saw as it started.
+func (c cluster) atStart(pod, container string) (seen report.Report) {
+	c.Helper()
+	c.eventually(func() error {
+		text, err := c.lab.Clientset.CoreV1().Pods("default").GetLogs(pod, &corev1.PodLogOptions{Container: container}).DoRaw(c.Context())
+		if err != nil {
+			return err
+		}
+		return json.Unmarshal(text, &seen)
+	})
+	return seen
+}
+
+// inside returns what a running pod's first container sees now.
+func (c cluster) inside(pod string) (seen report.Report) {
+	c.Helper()
+	c.running(pod)
+	testenv.Check(c, json.Unmarshal([]byte(c.kubectl("exec", pod, "--", "probe", "-table=false")), &seen))
+	return seen
+}
+
+// wantEvent waits for an Event of a pod whose reason and message have all the parts.
+func (c cluster) wantEvent(pod string, parts ...string) {
+	c.Helper()
+	c.eventuallyMentions(func() (string, error) {
+		var events corev1.EventList
+		err := c.lab.Client.List(c.Context(), &events, client.InNamespace("default"), client.MatchingFields{"involvedObject.name": pod})
+		var text strings.Builder
+		for _, event := range events.Items {
+			fmt.Fprintf(&text, "%s: %s\n", event.Reason, event.Message)
+		}
+		return text.String(), err
+	}, parts...)
+}
+
+// wantNeverStarted checks that no container of a pod has printed its report.
+func (c cluster) wantNeverStarted(pod string) {
+	c.Helper()
+	text, _ := c.lab.Clientset.CoreV1().Pods("default").GetLogs(pod, &corev1.PodLogOptions{}).DoRaw(c.Context())
+	if strings.Contains(string(text), `"nodes"`) {
+		c.Errorf("pod %s has started: %s", pod, text)
+	}
+}
+
+func (c cluster) claimOf(pod *corev1.Pod) (*resourceapi.ResourceClaim, error) {
+	claim := &resourceapi.ResourceClaim{}
+	return claim, c.get(*pod.Status.ResourceClaimStatuses[0].ResourceClaimName, claim)
+}
+
+func (c cluster) published() ([]resourceapi.Device, error) {
+	var pool resourceapi.ResourceSliceList
+	err := c.lab.Client.List(c.Context(), &pool, client.MatchingFields{"spec.driver": v1alpha1.DriverName})
+	var devices []resourceapi.Device
+	for _, slice := range pool.Items {
+		if slice.Spec.Pool.ResourceSliceCount != int64(len(pool.Items)) || slice.Spec.Pool.Generation != pool.Items[0].Spec.Pool.Generation {
+			err = errors.Join(err, errors.New("the pool is being rewritten"))
+		}
+		devices = append(devices, slice.Spec.Devices...)
+	}
+	return devices, err
+}
+
+// wantPairs waits until the published pairs are these, each as "PF mode".
+func (c cluster) wantPairs(want ...string) {
+	c.Helper()
+	eventuallyEqual(c, "pairs", want, func() (pairs []string, err error) {
+		devices, err := c.published()
+		for _, d := range devices {
+			if attribute.Text(d, attribute.Type) == "pair" {
+				pairs = append(pairs, attribute.Text(d, attribute.PFName)+" "+attribute.Text(d, attribute.Mode))
+			}
+		}
+		return pairs, err
+	})
+}
+
+// wantNodeStatus waits until the RDMANode's condition and withheld devices have all the parts.
+func (c cluster) wantNodeStatus(parts ...string) {
+	c.Helper()
+	c.eventuallyMentions(func() (string, error) {
+		var node v1alpha1.RDMANode
+		err := c.get(lab.NodeName, &node)
+		return fmt.Sprintf("%v %v", meta.FindStatusCondition(node.Status.Conditions, v1alpha1.ConditionReady), node.Status.Withheld), err
+	}, parts...)
+}
+
+func (c cluster) ip(commands string) {
+	c.Helper()
+	testenv.Check(c, c.lab.Enter(func() error { return testenv.TryIP(commands) }))
+}
+
+func nodeNames(seen report.Report) (names []string) {
+	for _, node := range seen.Nodes {
+		if node.Permitted {
+			names = append(names, node.Name)
+		}
+	}
+	return names
+}
+
+func linksUp(seen report.Report) (names []string) {
+	for _, link := range seen.Interfaces {
+		if link.Up {
+			names = append(names, link.Name)
+		}
+	}
+	return names
+}

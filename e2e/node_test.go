@@ -1,0 +1,111 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"railyard.dev/railyard/e2e/internal/lab"
+	"railyard.dev/railyard/internal/testenv"
+)
+
+const topologyFile = "/run/lab/nccl/topo.xml"
+
+var p4dPairs = []string{"efa_0 Shared", "efa_0 Shared", "efa_1 Shared", "efa_1 Shared", "efa_2 Shared", "efa_2 Shared", "efa_3 Shared", "efa_3 Shared"}
+
+func TestNode(t *testing.T) {
+	c := start(t, lab.Options{Machine: testenv.Machine(t, "p4d"), Values: []string{
+		"plugin.rescanInterval=300ms", "hookDir=/run/lab/hooks", "topologyFiles={/run/lab/absent/topo.xml," + topologyFile + "}",
+	}})
+	c.wantPairs(p4dPairs...)
+	c.scenario("an idle node writes nothing", idleNode)
+	c.scenario("EFA needs no interface", efa)
+	c.scenario("the RDMA driver goes and comes back", driverReload)
+	c.scenario("a topology file", topologyFiles)
+	c.scenario("a bad policy", badPolicy)
+	c.scenario("only selected NICs", onlySelected)
+}
+
+func idleNode(c cluster) {
+	versions := func() string {
+		return c.kubectl("get", "resourceslices,rdmanodes", "-o=jsonpath={.items[*].metadata.resourceVersion}")
+	}
+	c.wantNodeStatus("8 of 8")
+	before := versions()
+	time.Sleep(2 * time.Second)
+	testenv.Equal(c, "resource versions after several scans", before, versions())
+}
+
+func efa(c cluster) {
+	c.apply(aligned("four", "gpus: 4, maxDistance: PHB"), pod("p", "four"))
+	seen := c.atStart("p", "main")
+	testenv.Equal(c, "interfaces and nodes", [][]string{nil, {"rdma_cm", "uverbs0", "uverbs1"}}, [][]string{linksUp(seen), nodeNames(seen)})
+}
+
+func driverReload(c cluster) {
+	class := c.lab.Path(lab.SysfsDir + "/class/infiniband")
+	testenv.Check(c, os.Rename(class+"/efa_1", class+".efa_1"))
+	c.wantPairs(append(p4dPairs[:2:2], p4dPairs[4:]...)...)
+	c.wantNodeStatus("0000:20:01.0 Missing", "forget-missing")
+
+	// Its GPUs then take the next nearest NIC.
+	c.kubectl("annotate", "rdmanode", lab.NodeName, "railyard.dev/forget-missing=true")
+	c.wantNodeStatus("8 of 8", "NICs: 3")
+	testenv.Check(c, os.Rename(class, class+".unloaded"))
+	c.wantNodeStatus("False", "NoHardware", "NoRDMADevice")
+	c.wantPairs()
+	testenv.Check(c, c.lab.RailyardReady(c.Context()))
+
+	testenv.Check(c, os.Rename(class+".unloaded", class))
+	testenv.Check(c, os.Rename(class+".efa_1", class+"/efa_1"))
+	c.kubectl("annotate", "rdmanode", lab.NodeName, "railyard.dev/forget-missing-")
+	c.wantPairs(p4dPairs...)
+}
+
+func topologyFiles(c cluster) {
+	write := func(text string) {
+		path := c.lab.Path(topologyFile)
+		testenv.Check(c, os.WriteFile(filepath.Join(filepath.Dir(path), "new"), []byte(text), 0o644))
+		testenv.Check(c, os.Rename(filepath.Join(filepath.Dir(path), "new"), path))
+	}
+	// This file puts the GPUs of each root on a switch with the NIC of the opposite root.
+	buses := []string{"10", "20", "90", "A0"}
+	var text strings.Builder
+	for i, bus := range buses {
+		fmt.Fprintf(&text, `<pci busid="FFFF:FF:0%d.0"><pci busid="0000:%s:02.0"/><pci busid="0000:%[2]s:03.0"/><pci busid="0000:%s:01.0"/></pci>`+"\r\n", i, bus, buses[3-i])
+	}
+	valid := "\uFEFF<system><cpu numaid=\"0\">\r\n" + text.String() + "</cpu></system>"
+	crossed := []string{"efa_3 Shared", "efa_3 Shared", "efa_2 Shared", "efa_2 Shared", "efa_1 Shared", "efa_1 Shared", "efa_0 Shared", "efa_0 Shared"}
+	write(valid)
+	c.wantPairs(crossed...)
+
+	write(strings.Replace(valid, "0000:20:02.0", "gpu2", 1))
+	c.wantNodeStatus("False", "InvalidTopologyFile", topologyFile, "line 3", "busid", "lspci -D", "last valid configuration")
+	c.wantPairs(crossed...)
+
+	testenv.Check(c, os.Remove(c.lab.Path(topologyFile)))
+	c.wantPairs(p4dPairs...)
+}
+
+func badPolicy(c cluster) {
+	c.apply(policy("typo", "nodeSelector: {matchExpressions: [{key: pool, operator: Is}]}, nics: [{role: Host}]"))
+	c.wantNodeStatus("False", "InvalidPolicy", "RDMANodePolicy typo", "spec.nodeSelector")
+	c.wantPairs(p4dPairs...)
+	c.kubectl("delete", "rdmanodepolicy", "typo")
+	c.wantNodeStatus("True")
+}
+
+func onlySelected(c cluster) {
+	testenv.Check(c, c.lab.Upgrade(c.Context(), "onlySelectedNICs=true"))
+	c.wantNodeStatus("NothingPublished", "NotSelected")
+	c.wantPairs()
+
+	c.apply(policy("pilot", `nodeSelector: {matchLabels: {pilot: "yes"}}, nics: [{selector: {pciAddresses: ["0000:A0:01.0"]}}]`))
+	c.kubectl("label", "node", lab.NodeName, "pilot=yes")
+	c.wantPairs(p4dPairs[6:]...)
+}
