@@ -66,7 +66,10 @@ func TestDemo(t *testing.T) {
 			output, err := cmd.StdoutPipe()
 			testenv.Check(t, err)
 			testenv.Check(t, cmd.Start())
-			for lines := bufio.NewScanner(output); lines.Scan() && !strings.HasPrefix(lines.Text(), "$ kubectl wait"); {
+			for lines := bufio.NewScanner(output); lines.Scan(); {
+				if strings.HasPrefix(lines.Text(), "$ kubectl wait") {
+					break
+				}
 			}
 			if slices.Equal(before, footprint(t)) {
 				t.Error("no lab is running")

@@ -162,7 +162,7 @@ func sharedClaim(c cluster) {
 }
 
 func sharedDevicesOnly(c cluster) {
-	c.apply(claim("one", oneNIC("rdma", "ibs3", "devicesOnly: true")), podSharing("first", "one"), podSharing("second", "one"))
+	c.apply(claim("nodes", oneNIC("rdma", "ibs3", "devicesOnly: true")), podSharing("first", "nodes"), podSharing("second", "nodes"))
 	for _, name := range []string{"first", "second"} {
 		seen := c.atStart(name, "main")
 		testenv.Equal(c, name, [][]string{nil, {"rdma_cm", "uverbs33"}}, [][]string{linksUp(seen), nodeNames(seen)})

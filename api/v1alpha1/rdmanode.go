@@ -2,8 +2,8 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// AnnotationForgetMissing, set to "true" on an RDMANode, makes its plugin
-// forget the GPUs and NICs that have left the PCI bus, and pair what remains.
+// AnnotationForgetMissing is for an RDMANode. While it is "true", the plugin
+// forgets the GPUs and NICs that have left the PCI bus, and pairs what remains.
 const AnnotationForgetMissing = "railyard.dev/forget-missing"
 
 // RDMANode shows what the plugin found on the Node of the same name.

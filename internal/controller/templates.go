@@ -89,7 +89,8 @@ func notReady(reason, message string) metav1.Condition {
 func (t *templates) ensure(ctx context.Context, aligned *v1alpha1.AlignedClaimTemplate) (metav1.Condition, error) {
 	wanted, invalid := align.Template(aligned)
 	if invalid != nil {
-		return notReady("InvalidSpec", invalid.Error()), nil //nolint:nilerr // Only an edit can help, and that brings another round.
+		// Only an edit can help, and that brings another round.
+		return notReady("InvalidSpec", invalid.Error()), nil
 	}
 	if err := t.stamp(wanted, aligned); err != nil {
 		return metav1.Condition{}, err

@@ -45,7 +45,7 @@ func TestAUeventAsksForARescan(t *testing.T) {
 	// A broadcast on this socket reaches only the tests' own network namespace.
 	socket, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM, unix.NETLINK_KOBJECT_UEVENT)
 	testenv.Check(t, err)
-	defer unix.Close(socket)
+	defer func() { testenv.Check(t, unix.Close(socket)) }()
 	provoke(t, watchDevices, func() {
 		event := "add@/devices/pci0000:00/0000:00:01.0/infiniband/mlx5_0\x00ACTION=add\x00SUBSYSTEM=infiniband\x00"
 		testenv.Check(t, unix.Sendto(socket, []byte(event), 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: 1}))

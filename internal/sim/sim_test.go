@@ -45,8 +45,8 @@ func pairsOf(t testing.TB, node *sim.Node, offer *publish.Offer, allocation *res
 	return pairs
 }
 
-func request(name, class string, count int64, selector string) resourceapi.DeviceRequest {
-	r := resourceapi.DeviceRequest{Name: name, Exactly: &resourceapi.ExactDeviceRequest{DeviceClassName: class, Count: count}}
+func request(name, class, selector string) resourceapi.DeviceRequest {
+	r := resourceapi.DeviceRequest{Name: name, Exactly: &resourceapi.ExactDeviceRequest{DeviceClassName: class}}
 	if selector != "" {
 		r.Exactly.Selectors = []resourceapi.DeviceSelector{{CEL: &resourceapi.CELDeviceSelector{Expression: selector}}}
 	}
@@ -57,10 +57,10 @@ func request(name, class string, count int64, selector string) resourceapi.Devic
 func pcieRootClaim(gpus int) resourceapi.ResourceClaimSpec {
 	var claim resourceapi.DeviceClaim
 	for i := range gpus {
-		claim.Requests = append(claim.Requests, request(fmt.Sprint("gpu-", i), v1alpha1.DefaultGPUClassName, 1, ""))
+		claim.Requests = append(claim.Requests, request(fmt.Sprint("gpu-", i), v1alpha1.DefaultGPUClassName, ""))
 	}
 	for i := range gpus {
-		claim.Requests = append(claim.Requests, request(fmt.Sprint("nic-", i), "rdma", 1, ""))
+		claim.Requests = append(claim.Requests, request(fmt.Sprint("nic-", i), "rdma", ""))
 		claim.Constraints = append(claim.Constraints, resourceapi.DeviceConstraint{
 			Requests: []string{fmt.Sprint("gpu-", i), fmt.Sprint("nic-", i)}, MatchAttribute: new(resourceapi.FullyQualifiedName(attribute.PCIeRoot)),
 		})
@@ -105,7 +105,7 @@ func TestNoShippedSelectorFailsOnAnyDevice(t *testing.T) {
 		node, _ := newNode(t, m.WithVFs(1))
 		for _, class := range publish.Classes {
 			// A selector that matches nothing makes the allocator try the class on every device.
-			never := request("nic", class.Name, 1, "false")
+			never := request("nic", class.Name, "false")
 			wantNoFit(t, node, resourceapi.ResourceClaimSpec{Devices: resourceapi.DeviceClaim{Requests: []resourceapi.DeviceRequest{never}}})
 		}
 		// A class that selects other devices than pairs meets the distance selector with no distance.
@@ -115,7 +115,7 @@ func TestNoShippedSelectorFailsOnAnyDevice(t *testing.T) {
 
 func TestASelectorOnThePFNameWorksWhereThereIsNoNetdev(t *testing.T) {
 	node, _ := newNode(t, testenv.Machine(t, "p4d"))
-	byName := request("nic", "rdma", 1, attribute.InCEL(attribute.PFName)+` == "efa_3"`)
+	byName := request("nic", "rdma", attribute.InCEL(attribute.PFName)+` == "efa_3"`)
 	allocation, err := node.Allocate(t.Context(), resourceapi.ResourceClaimSpec{Devices: resourceapi.DeviceClaim{Requests: []resourceapi.DeviceRequest{byName}}})
 	testenv.Check(t, err)
 	testenv.Equal(t, "device", "share-0000-a0-01-0-0", allocation.Devices.Results[0].Device)

@@ -39,12 +39,12 @@ func DescribeNetwork() ([]string, error) {
 		if r.Protocol == unix.RTPROT_KERNEL && r.Family == netlink.FAMILY_V6 {
 			continue
 		}
-		line := fmt.Sprintf("route %s table %d dev %d via %s src %s metric %d mtu %d proto %d onlink %d",
+		line := fmt.Appendf(nil, "route %s table %d dev %d via %s src %s metric %d mtu %d proto %d onlink %d",
 			r.Dst, r.Table, r.LinkIndex, r.Gw, r.Src, r.Priority, r.MTU, r.Protocol, r.Flags&unix.RTNH_F_ONLINK)
 		for _, hop := range r.MultiPath {
-			line += fmt.Sprintf(" hop %d %s %d", hop.LinkIndex, hop.Gw, hop.Hops)
+			line = fmt.Appendf(line, " hop %d %s %d", hop.LinkIndex, hop.Gw, hop.Hops)
 		}
-		lines = append(lines, line)
+		lines = append(lines, string(line))
 	}
 	for _, n := range neighbours {
 		if n.State&netlink.NUD_PERMANENT != 0 && n.Family != unix.AF_BRIDGE {
@@ -56,11 +56,11 @@ func DescribeNetwork() ([]string, error) {
 }
 
 func describeLink(a *netlink.LinkAttrs) string {
-	line := fmt.Sprintf("link %d %s %s mtu %d queue %d flags %s promisc %d alias %q altnames %v master %d",
+	line := fmt.Appendf(nil, "link %d %s %s mtu %d queue %d flags %s promisc %d alias %q altnames %v master %d",
 		a.Index, a.Name, a.HardwareAddr, a.MTU, a.TxQLen, a.Flags&^net.FlagRunning, a.Promisc, a.Alias, a.AltNames, a.MasterIndex)
 	for _, name := range []string{"ipv4/conf/%s/rp_filter", "ipv4/conf/%s/arp_ignore", "ipv6/conf/%s/accept_ra", "ipv6/conf/%s/disable_ipv6"} {
 		value, _ := os.ReadFile(filepath.Join("/proc/sys/net", fmt.Sprintf(name, a.Name)))
-		line += fmt.Sprintf(" %s=%s", filepath.Base(name), strings.TrimSpace(string(value)))
+		line = fmt.Appendf(line, " %s=%s", filepath.Base(name), strings.TrimSpace(string(value)))
 	}
-	return line
+	return string(line)
 }

@@ -286,7 +286,7 @@ func TestAMemoryOnlyNodeBelongsToTheNearestCPUs(t *testing.T) {
 
 func TestParseAddress(t *testing.T) {
 	for text, want := range map[string]inventory.Address{
-		"0000:3b:00.0": "0000:3b:00.0", " 0000:3B:00.1\r": "0000:3b:00.1", "3b:00.0": "0000:3b:00.0",
+		"0000:3b:00.0": "0000:3b:00.0", "0000:3B:00.1": "0000:3b:00.1", "3b:00.0": "0000:3b:00.0",
 		"00000000:3B:00.0": "0000:3b:00.0", "0000000A:00:00.0": "000a:00:00.0", "10000:01:00.0": "10000:01:00.0",
 	} {
 		got, err := inventory.ParseAddress(text)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -36,7 +37,7 @@ func createUplink() error {
 		return err
 	}
 	uplink := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs()}
-	uplink.Name = "uplink0"
+	uplink.Name, uplink.HardwareAddr = "uplink0", net.HardwareAddr{2, 0, 0, 0, 0, 1}
 	err = errors.Join(netlink.LinkSetUp(lo), netlink.LinkAdd(uplink), netlink.LinkSetUp(uplink))
 	for _, cidr := range []string{nodeIP + "/24", serviceIP + "/32"} {
 		address, parseErr := netlink.ParseAddr(cidr)

@@ -142,10 +142,7 @@ func (s *Store) build(ctx context.Context, name string, r recipe) (string, error
 		return binary, nil
 	}
 	fmt.Fprintf(s.progress, "Building %s (only once; up to a few minutes)\n", name)
-	ldflags := "-s"
-	for _, pkg := range []string{"k8s.io/component-base/version", "k8s.io/client-go/pkg/version"} {
-		ldflags += fmt.Sprintf(" -X %[1]s.gitVersion=v%s -X %[1]s.gitMajor=1 -X %[1]s.gitMinor=%[3]s", pkg, kubernetesVersion, kubernetesMinor)
-	}
+	ldflags := fmt.Sprintf("-s -X %[1]s.gitVersion=v%s -X %[1]s.gitMajor=1 -X %[1]s.gitMinor=%[3]s", "k8s.io/component-base/version", kubernetesVersion, kubernetesMinor)
 	// An interrupted build must not leave a file that looks finished.
 	partial := fmt.Sprintf("%s.%d", binary, os.Getpid())
 	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-tags=no_btrfs,no_zfs,no_devmapper", "-ldflags="+ldflags, "-o", partial, r.pkg)

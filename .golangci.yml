@@ -1,0 +1,57 @@
+version: "2"
+run:
+  timeout: 15m
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - errorlint
+    - exhaustive
+    - funlen
+    - gocritic
+    - godot
+    - misspell
+    - modernize
+    - nilerr
+    - nilnil
+    - nolintlint
+    - revive
+    - thelper
+    - unconvert
+    - unparam
+    - usetesting
+  settings:
+    errcheck:
+      # These close what was only read, or write to a buffer or the terminal.
+      exclude-functions:
+        - (*os.File).Close
+        - (net.Conn).Close
+        - (*net.conn).Close
+        - (*net.UnixConn).Close
+        - (*net.UDPConn).Close
+        - (*net.TCPListener).Close
+        - (github.com/containernetworking/plugins/pkg/ns.NetNS).Close
+        - (*railyard.dev/railyard/internal/attach.Namespace).Close
+        - fmt.Fprint
+        - fmt.Fprintf
+        - fmt.Fprintln
+    exhaustive:
+      default-signifies-exhaustive: true
+    funlen:
+      lines: 60
+      statements: 45
+      ignore-comments: true
+    thelper:
+      tb: {name: false}
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [railyard.dev/railyard]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
