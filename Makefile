@@ -9,7 +9,7 @@ TOOL := go tool -modfile=hack/tools/go.mod
 UNIT := ./api/... ./internal/... ./pkg/...
 GENERATED := api/v1alpha1/zz_generated.deepcopy.go $(CHART)/crds $(CHART)/templates/deviceclasses.yaml docs/devices.md
 
-.PHONY: help build image demo demo-down test unit e2e bench lint generate verify
+.PHONY: help build image demo demo-down test unit e2e e2e-vm bench lint generate verify
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-10s %s\n", $$1, $$2}'
@@ -37,15 +37,18 @@ unit: ## Run the unit tests with the race detector
 	@echo "Running the unit tests. The first run compiles for a few minutes."
 	CGO_ENABLED=1 go test -race $(UNIT)
 
-e2e: ## Run the lab's tests (RUN=Pattern)
+e2e: ## Run the host lab's tests (RUN=Pattern)
 	go test -v -count=1 -timeout=40m -run '$(value RUN)' ./e2e
+
+e2e-vm: ## Run the guest lab's tests, with real RDMA traffic (RUN=Pattern)
+	go test -v -count=1 -timeout=40m -tags=guests -run '$(if $(filter .,$(value RUN)),^TestVerbs,$(value RUN))' ./e2e
 
 bench: ## Compare the time to refuse a node with that of a pcieRoot claim
 	go test -run '^$$' -bench . -benchtime=3x ./internal/sim
 
 lint: ## Run golangci-lint, go vet and helm lint
 	$(TOOL) golangci-lint run
-	go vet ./...
+	go vet -tags=guests ./...
 	GOOS=darwin go vet ./cmd/kubectl-rdma ./e2e/cmd/demo
 	go run ./e2e/cmd/program helm lint --strict $(CHART)
 

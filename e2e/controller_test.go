@@ -9,7 +9,6 @@ import (
 
 	resourceapi "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/e2e/internal/lab"
@@ -18,7 +17,7 @@ import (
 )
 
 func TestController(t *testing.T) {
-	c := start(t, lab.Options{Machine: testenv.Machine(t, "dgx-2")})
+	c := start(t, lab.Options{Machine: testenv.Machine(t, "dgx-2").WithVFs(2)})
 	c.scenario("a template follows its edits", followsEdits)
 	c.scenario("a foreign template is left alone", foreignTemplate)
 	c.scenario("a missing class is reported", missingClass)
@@ -29,15 +28,7 @@ func TestController(t *testing.T) {
 
 func wantCondition(c cluster, name string, parts ...string) {
 	c.Helper()
-	c.eventuallyMentions(func() (string, error) {
-		var object v1alpha1.AlignedClaimTemplate
-		err := c.get(name, &object)
-		condition := meta.FindStatusCondition(object.Status.Conditions, v1alpha1.ConditionReady)
-		if condition == nil || condition.ObservedGeneration != object.Generation {
-			return "no current condition", err
-		}
-		return fmt.Sprintf("%s %s: %s", condition.Status, condition.Reason, condition.Message), err
-	}, parts...)
+	wantReady(c, "alignedclaimtemplate", name, parts...)
 }
 
 func wantTemplate(c cluster, name string, spec v1alpha1.AlignedClaimSpec) {
@@ -108,7 +99,7 @@ func badObjects(c cluster) {
 func sixteenGPUs(c cluster) {
 	c.apply(aligned("all", "gpus: 16"), pod("p", "all"))
 	seen := c.atStart("p", "main")
-	testenv.Equal(c, "GPUs, pairs and nodes", []int{16, 16, 9}, []int{len(seen.GPUs), len(seen.Devices), len(nodeNames(seen))})
+	testenv.Equal(c, "GPUs, pairs and nodes", []int{16, 16, 17}, []int{len(seen.GPUs), len(seen.Devices), len(nodeNames(seen))})
 	c.wantEvent("p", seen.GPUs...)
 }
 
@@ -125,6 +116,8 @@ func ownNodeOnly(c cluster) {
 	testenv.Fails(c, asPlugin(slice("node-1", v1alpha1.DriverName), create...), "own node's ResourceSlices")
 	testenv.Fails(c, asPlugin(slice(lab.NodeName, "gpu.nvidia.com"), create...), "own node's ResourceSlices")
 	testenv.Fails(c, asPlugin("{apiVersion: railyard.dev/v1alpha1, kind: RDMANode, metadata: {name: node-1}}", create...), "own RDMANode")
+	greedy := "{apiVersion: railyard.dev/v1alpha1, kind: RDMANode, metadata: {name: node-0}, spec: {blocks: [{id: a, network: a, rail: 0, first: 10.0.0.1, last: 10.0.0.9}]}}"
+	testenv.Fails(c, asPlugin(greedy, create...), "may not give itself addresses")
 	testenv.Fails(c, asPlugin("", "get", "secrets"), "forbidden")
 
 	c.apply(claim("unallocated", oneNIC("rdma", "", "")))

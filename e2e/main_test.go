@@ -30,7 +30,7 @@ import (
 )
 
 const (
-	patience  = 90 * time.Second
+	patience  = 2 * time.Minute
 	pluginDir = lab.KubeletDir + "/plugins/" + v1alpha1.DriverName
 )
 

@@ -64,3 +64,11 @@ func pod(name, templateName string, fields ...string) string {
 func podSharing(name, claimName string) string {
 	return podWith(name, "resourceClaimName: "+claimName, holding)
 }
+
+func network(name, spec string) string {
+	return fmt.Sprintf("{apiVersion: railyard.dev/v1alpha1, kind: RDMANetwork, metadata: {name: %s}, spec: {%s}}", name, spec)
+}
+
+func onNode(index int) string {
+	return fmt.Sprintf("nodeSelector: {kubernetes.io/hostname: node-%d}", index)
+}

@@ -56,7 +56,8 @@ type AlignedClaimSpec struct {
 	// +optional
 	MaxDistance Distance `json:"maxDistance,omitempty"`
 
-	// Network names the RDMANetwork that the NICs join.
+	// Network names the RDMANetwork that the NICs join, in place of the one
+	// that the node's policy names.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	Network string `json:"network,omitempty"`

@@ -9,8 +9,10 @@ const RDMAConfigKind = "RDMAConfig"
 // both set a field, the claim's value wins.
 type RDMAConfig struct {
 	metav1.TypeMeta `json:",inline"`
+	LinkSettings    `json:",inline"`
 
-	// Network names the RDMANetwork that the NICs join.
+	// Network names the RDMANetwork that the NICs join, in place of the one
+	// that the node's policy names.
 	Network string `json:"network,omitempty"`
 
 	// DevicesOnly gives the pod the character devices and no network

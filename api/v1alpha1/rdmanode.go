@@ -20,7 +20,34 @@ type RDMANode struct {
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
 	// +optional
+	Spec RDMANodeSpec `json:"spec,omitzero"`
+	// +optional
 	Status RDMANodeStatus `json:"status,omitzero"`
+}
+
+// RDMANodeSpec is written by the controller.
+type RDMANodeSpec struct {
+	// Blocks are the addresses that the node may lease to its pods.
+	// +optional
+	// +listType=map
+	// +listMapKey=id
+	Blocks []AddressBlock `json:"blocks,omitempty"`
+}
+
+// AddressBlock is a range of addresses that belongs to one node.
+type AddressBlock struct {
+	// ID is never used again, even for the same addresses.
+	ID      string `json:"id"`
+	Network string `json:"network"`
+	// Rail is -1 for storage NICs.
+	Rail  int32  `json:"rail"`
+	First string `json:"first"`
+	Last  string `json:"last"`
+
+	// Retiring is set once the network no longer has these addresses for the
+	// node. The node leases no more of them, and reports when the last is released.
+	// +optional
+	Retiring bool `json:"retiring,omitempty"`
 }
 
 // RDMANodeStatus is written by the node's plugin.
@@ -53,6 +80,11 @@ type RDMANodeStatus struct {
 	// +optional
 	// +listType=atomic
 	NICs []NICStatus `json:"nics,omitempty"`
+
+	// DrainedBlocks holds the IDs of the retiring blocks that have no leases.
+	// +optional
+	// +listType=set
+	DrainedBlocks []string `json:"drainedBlocks,omitempty"`
 
 	// Withheld lists what is not published, and why.
 	// +optional
@@ -119,6 +151,30 @@ type NICStatus struct {
 	// Missing is set for a NIC that was seen before and has gone.
 	// +optional
 	Missing bool `json:"missing,omitempty"`
+
+	// Provisioning is set if the policy asks for a number of VFs or an MTU.
+	// +optional
+	Provisioning *Provisioning `json:"provisioning,omitempty"`
+}
+
+// ProvisioningState says how far a NIC is from what its policy asks.
+// +kubebuilder:validation:Enum=Applied;Waiting;Failed
+type ProvisioningState string
+
+// The states of provisioning.
+const (
+	ProvisioningApplied ProvisioningState = "Applied"
+	ProvisioningWaiting ProvisioningState = "Waiting"
+	ProvisioningFailed  ProvisioningState = "Failed"
+)
+
+// Provisioning is the outcome of a policy for one NIC.
+type Provisioning struct {
+	State ProvisioningState `json:"state"`
+	// +optional
+	Reason string `json:"reason,omitempty"`
+	// +optional
+	Message string `json:"message,omitempty"`
 }
 
 // Withheld says why a device is not published.

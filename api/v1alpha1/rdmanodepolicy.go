@@ -5,14 +5,35 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // RDMANodePolicy gives the NICs of chosen nodes their role and mode.
 //
 // +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
 // +kubebuilder:resource:scope=Cluster,shortName=rnp,categories=railyard
 // +kubebuilder:printcolumn:name=Priority,type=integer,JSONPath=`.spec.priority`
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name=Summary,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type RDMANodePolicy struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
 	Spec RDMANodePolicySpec `json:"spec"`
+	// +optional
+	Status RDMANodePolicyStatus `json:"status,omitzero"`
+}
+
+// RDMANodePolicyStatus sums up the RDMANodes that the policy selects.
+type RDMANodePolicyStatus struct {
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// Applied, Waiting and Failed count nodes by the worst outcome among their NICs.
+	// +optional
+	Applied int32 `json:"applied,omitempty"`
+	// +optional
+	Waiting int32 `json:"waiting,omitempty"`
+	// +optional
+	Failed int32 `json:"failed,omitempty"`
 }
 
 // RDMANodePolicySpec chooses nodes and says what their NICs are for.
@@ -73,6 +94,30 @@ type NICRule struct {
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=256
 	Shares *int32 `json:"shares,omitempty"`
+
+	// NumVFs is the number of virtual functions to have. It is changed only
+	// while the NIC is idle. Without it, the VFs are left as they are.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=256
+	NumVFs *int32 `json:"numVFs,omitempty"`
+
+	// MTU is what the NIC's is raised to, and what its VFs have in pods. A
+	// NIC's MTU is never lowered.
+	// +optional
+	// +kubebuilder:validation:Minimum=1280
+	// +kubebuilder:validation:Maximum=65520
+	MTU int32 `json:"mtu,omitempty"`
+
+	// Network names the RDMANetwork of claims that name none.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	Network string `json:"network,omitempty"`
+
+	// SoftRoCE makes the rule select Ethernet NICs without RDMA too, and gives
+	// pods an rxe device on them. It needs NRI and Linux 7.1.
+	// +optional
+	SoftRoCE bool `json:"softRoCE,omitempty"`
 }
 
 // NICSelector chooses the NICs that meet every field that is set.

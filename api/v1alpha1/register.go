@@ -22,6 +22,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&AlignedClaimTemplate{}, &AlignedClaimTemplateList{},
 		&RDMANodePolicy{}, &RDMANodePolicyList{},
 		&RDMANode{}, &RDMANodeList{},
+		&RDMANetwork{}, &RDMANetworkList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

@@ -15,11 +15,13 @@ import (
 
 func main() {
 	dir := flag.String("dir", "", "the plugin's directory")
-	claim := flag.String("claim", "", "the claim's UID")
+	var request hook.Request
+	flag.StringVar(&request.ClaimUID, "claim", "", "the claim's UID")
+	flag.StringVar(&request.Nodes, "nodes", "", "the digest of the device nodes in the container's CDI spec")
 	flag.Parse()
 
 	ctx, cancel := context.WithTimeout(context.Background(), hook.Patience)
-	err := hook.Run(ctx, hook.Dir(*dir), *claim, os.Stdin)
+	err := hook.Run(ctx, hook.Dir(*dir), request, os.Stdin)
 	cancel()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "railyard:", err)

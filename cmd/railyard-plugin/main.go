@@ -25,6 +25,7 @@ func main() {
 	flags.StringVar(&o.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root `DIR`")
 	flags.StringVar(&o.CDIDir, "cdi-dir", "/var/run/cdi", "the `DIR` in which the container runtime looks for CDI specs")
 	flags.StringVar(&o.HookDir, "hook-dir", "", "the host `DIR` that the hook is copied to, if not the plugin's own")
+	flags.StringVar(&o.NRISocket, "nri-socket", "/var/run/nri/nri.sock", "the container runtime's NRI socket `FILE`, which is used if it exists")
 	flags.StringVar(&o.HookSource, "hook-source", "/usr/local/bin/railyard-hook", "the hook's `FILE` in the image")
 	flags.StringArrayVar(&o.TopologyFiles, "topology-file", nil, "an NCCL topology `FILE`; the first that exists overrides sysfs")
 	flags.DurationVar(&o.RescanInterval, "rescan-interval", 15*time.Second, "how often sysfs is read when no event prompts it")

@@ -3,8 +3,7 @@
 package attach
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
+	"context"
 	"errors"
 	"fmt"
 
@@ -15,92 +14,118 @@ import (
 )
 
 // Attach brings each link into the namespace under the name that ChooseNames
-// gave it, and sets it up. It leaves alone a link that is already attached.
-// After an error the caller must call Detach.
-func Attach(namespace *Namespace, links []Link) error {
+// gave it, sets it up and addresses it. It leaves alone a link that is already
+// attached. After an error the caller must call Detach.
+func Attach(ctx context.Context, namespace *Namespace, links []Link, locate Locator) error {
 	present, err := namespace.links()
 	if err != nil {
 		return err
 	}
+	var fresh []*Link
 	for i := range links {
 		link := &links[i]
-		if link.findIn(present) != nil {
+		inPod := link.findIn(present)
+		if inPod != nil && link.InPod.Index != 0 {
 			continue
 		}
 		// A pod that may administer its network can have deleted the link.
-		link.InPod.Index = 0
-		if err := link.bringInto(namespace); err != nil {
-			return fmt.Errorf("attach %s of %s: %w", link.HostName, link.Function, err)
+		link.InPod.Index, fresh = 0, append(fresh, link)
+		if inPod == nil {
+			if err := link.bringInto(namespace, links, locate); err != nil {
+				return fmt.Errorf("attach %s of %s: %w", link.HostName, link.Function, err)
+			}
 		}
 	}
-	return namespace.enter(func(ns.NetNS) error {
-		present, err := listLinks()
+	if len(fresh) == 0 {
+		return nil
+	}
+	return namespace.enter(func(ns.NetNS) error { return configure(ctx, fresh) })
+}
+
+func (l *Link) bringInto(namespace *Namespace, all []Link, locate Locator) error {
+	if l.Kind == Moved {
+		onHost, err := l.findOnHost("", locate)
+		if err == nil && onHost == nil {
+			err = errors.New("it has left the host")
+		}
 		if err != nil {
 			return err
 		}
-		for i := range links {
-			if err := links[i].setUp(present); err != nil {
-				return fmt.Errorf("set up %s in the pod: %w", links[i].InPod.Name, err)
+		return move(onHost.Attrs().Index, namespace.netns, l.InPod.Name, 0)
+	}
+	createOn := func(parentName string) error {
+		parent, err := netlink.LinkByName(parentName)
+		if err != nil {
+			return err
+		}
+		return l.createChild(parent, namespace)
+	}
+	for _, other := range all {
+		if other.Kind == Moved && other.HostName == l.HostName {
+			// The pod has the parent too.
+			return namespace.enter(func(ns.NetNS) error { return createOn(other.InPod.Name) })
+		}
+	}
+	return createOn(l.HostName)
+}
+
+// configure runs in the pod's namespace. Each step is taken for all links before
+// the next, so that they wait for the kernel and the network together.
+func configure(ctx context.Context, links []*Link) error {
+	present, err := listLinks()
+	if err != nil {
+		return err
+	}
+	var all []podLink
+	for _, link := range links {
+		found := link.findIn(present)
+		if found == nil {
+			return fmt.Errorf("%s has not arrived in the pod", link.InPod.Name)
+		}
+		all = append(all, podLink{link, found})
+	}
+	for _, step := range []func(podLink, context.Context) error{
+		podLink.setUp, podLink.awaitCarrier, podLink.probe, podLink.checkProbe, podLink.assign, podLink.learn, podLink.route, podLink.announce,
+	} {
+		for _, link := range all {
+			if err := step(link, ctx); err != nil {
+				return fmt.Errorf("set up %s in the pod: %w", link.InPod.Name, err)
 			}
 		}
-		return nil
-	})
+	}
+	for _, link := range all {
+		link.InPod.Index, link.InPod.MAC = link.index(), link.device.Attrs().HardwareAddr.String()
+	}
+	return nil
 }
 
-func (l *Link) bringInto(namespace *Namespace) error {
-	if l.Kind == Moved {
-		return l.moveInto(namespace)
-	}
-	onHost, err := netlink.LinkByName(l.HostName)
-	if err != nil {
-		return err
-	}
-	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.ParentIndex = l.temporaryName(), onHost.Attrs().Index
-	attrs.Namespace = netlink.NsFd(namespace.netns.Fd())
-	return netlink.LinkAdd(&netlink.Macvlan{LinkAttrs: attrs, Mode: netlink.MACVLAN_MODE_BRIDGE})
+// podLink is a link that has arrived in its pod.
+type podLink struct {
+	*Link
+
+	device netlink.Link
 }
 
-// moveInto does not go by the name alone, which another interface may have taken since Inspect.
-func (l *Link) moveInto(namespace *Namespace) error {
-	onHost, err := netlink.LinkByIndex(l.Saved.Index)
-	if isNotFound(err) {
-		onHost, err = netlink.LinkByName(l.HostName)
-		if err == nil && onHost.Attrs().HardwareAddr.String() != l.Saved.MAC {
-			err = errors.New("it has left the host, and another interface has its name")
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return move(onHost.Attrs().Index, namespace.netns, l.InPod.Name, 0)
+func (l podLink) index() int {
+	return l.device.Attrs().Index
 }
 
-// temporaryName is what a child is created as. Some kernels want the name to be
-// free on the host too, and hosts do have interfaces called rdma0.
-func (l *Link) temporaryName() string {
-	sum := sha256.Sum256([]byte(l.InPod.Name))
-	return "ry" + hex.EncodeToString(sum[:6])
-}
-
-func (l *Link) setUp(present []netlink.Link) error {
-	if l.InPod.Index != 0 {
-		return nil
-	}
-	link := l.findIn(present)
-	if link == nil {
-		return unix.ENODEV
-	}
-	if link.Attrs().Name != l.InPod.Name {
-		if err := netlink.LinkSetName(link, l.InPod.Name); err != nil {
+func (l podLink) setUp(context.Context) error {
+	attrs := l.device.Attrs()
+	if attrs.Name != l.InPod.Name {
+		if err := netlink.LinkSetName(l.device, l.InPod.Name); err != nil {
 			return err
 		}
 	}
-	if err := netlink.LinkSetUp(link); err != nil {
+	if l.MTU != 0 && l.MTU != attrs.MTU {
+		if err := netlink.LinkSetMTU(l.device, l.MTU); err != nil {
+			return fmt.Errorf("set the MTU to %d: %w", l.MTU, err)
+		}
+	}
+	if err := l.setPolicy(); err != nil {
 		return err
 	}
-	l.InPod.Index, l.InPod.MAC = link.Attrs().Index, link.Attrs().HardwareAddr.String()
-	return nil
+	return netlink.LinkSetUp(l.device)
 }
 
 // move changes a link's namespace and name in one request, so that it never

@@ -54,7 +54,7 @@ func (p pod) attach(t *testing.T, links ...attach.Link) []attach.Link {
 	t.Helper()
 	testenv.Check(t, attach.Inspect(links))
 	testenv.Check(t, attach.ChooseNames(p.namespace, links))
-	testenv.Check(t, attach.Attach(p.namespace, links))
+	testenv.Check(t, attach.Attach(t.Context(), p.namespace, links, nowhere))
 	return stored(t, links)
 }
 
@@ -164,7 +164,7 @@ func TestALinkWhoseNameWasTakenReturnsUnderAnother(t *testing.T) {
 
 	// The next sandbox gets the same link, not its namesake.
 	testenv.Check(t, attach.ChooseNames(p.namespace, links))
-	testenv.Check(t, attach.Attach(p.namespace, links))
+	testenv.Check(t, attach.Attach(t.Context(), p.namespace, links, nowhere))
 	testenv.Equal(t, "host", []string{"far", "ib0"}, testenv.LinkNames(t))
 }
 
@@ -179,15 +179,15 @@ func TestAttachAndDetachMayFollowACrashInEachOther(t *testing.T) {
 	intent := stored(t, links)
 
 	for done := range len(links) + 1 {
-		testenv.Check(t, attach.Attach(p.namespace, stored(t, intent)[:done]))
+		testenv.Check(t, attach.Attach(t.Context(), p.namespace, stored(t, intent)[:done], nowhere))
 		p.detach(t, stored(t, intent))
 		p.detach(t, stored(t, intent))
 		testenv.Equal(t, "host after a partial attach", before, describe(t))
 
-		testenv.Check(t, attach.Attach(p.namespace, stored(t, intent)[:done]))
+		testenv.Check(t, attach.Attach(t.Context(), p.namespace, stored(t, intent)[:done], nowhere))
 		again := stored(t, intent)
-		testenv.Check(t, attach.Attach(p.namespace, again))
-		testenv.Check(t, attach.Attach(p.namespace, again))
+		testenv.Check(t, attach.Attach(t.Context(), p.namespace, again, nowhere))
+		testenv.Check(t, attach.Attach(t.Context(), p.namespace, again, nowhere))
 		testenv.Equal(t, "links in the pod", []string{"eth0", "rdma0", "rdma1", "rdma2"}, p.links(t))
 		p.detach(t, again)
 	}

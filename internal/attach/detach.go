@@ -68,21 +68,21 @@ func (n *Namespace) evict(links []Link, returned map[*Link]string) error {
 			return err
 		}
 		var problems []error
-		for i := range links {
+		// Children go before their parents.
+		for i := range slices.Backward(links) {
 			link := &links[i]
-			if link.InPod == nil {
+			if link.InPod == nil || link.findIn(present) == nil {
 				continue
 			}
-			switch inPod := link.findIn(present); {
-			case inPod == nil:
-			case link.Kind == Moved:
+			inPod := link.findIn(present)
+			err := link.removeRules(inPod.Attrs().Index)
+			if err == nil && link.Kind == Moved {
 				returned[link], err = link.moveBack(inPod, host, onHost)
-			default:
+			} else if err == nil {
 				err = netlink.LinkDel(inPod)
 			}
 			if err != nil {
 				problems = append(problems, fmt.Errorf("take %s of %s from the pod: %w", link.InPod.Name, link.Function, err))
-				err = nil
 			}
 		}
 		return errors.Join(problems...)
@@ -92,7 +92,7 @@ func (n *Namespace) evict(links []Link, returned map[*Link]string) error {
 func (l *Link) moveBack(inPod netlink.Link, host ns.NetNS, onHost []netlink.Link) (string, error) {
 	name, index := l.HostName, l.Saved.Index
 	if byName(onHost, name) != nil {
-		name = "ry" + strconv.Itoa(l.Saved.Index)
+		name = l.fallbackName()
 	}
 	if slices.ContainsFunc(onHost, func(other netlink.Link) bool { return other.Attrs().Index == index }) {
 		index = 0
@@ -108,14 +108,19 @@ func (l *Link) moveBack(inPod netlink.Link, host ns.NetNS, onHost []netlink.Link
 	return name, move(inPod.Attrs().Index, host, name, index)
 }
 
+func (l *Link) fallbackName() string {
+	return "ry" + strconv.Itoa(l.Saved.Index)
+}
+
 // findOnHost returns nil if the function has no interface any more.
 func (l *Link) findOnHost(returnedAs string, locate Locator) (netlink.Link, error) {
 	if returnedAs != "" {
 		return netlink.LinkByName(returnedAs)
 	}
-	// It never left, or an earlier try brought it back. The host does not reuse indices.
+	// It never left, or was brought back. Neither the name nor the index alone is
+	// proof: another interface may have taken either.
 	link, err := netlink.LinkByIndex(l.Saved.Index)
-	if err == nil && link.Attrs().Name == l.HostName {
+	if err == nil && (link.Attrs().Name == l.HostName || link.Attrs().Name == l.fallbackName()) {
 		return link, nil
 	}
 	if err != nil && !isNotFound(err) {

@@ -79,12 +79,9 @@ func (s *HostState) restoreLink(ctx context.Context, link netlink.Link, name str
 		}
 	}
 	mac, _ := net.ParseMAC(s.MAC)
-	for _, step := range []struct {
-		what    string
-		changed bool
-		restore func() error
-	}{
-		{"hardware address", attrs.HardwareAddr.String() != s.MAC, func() error { return netlink.LinkSetHardwareAddr(link, mac) }},
+	return takeSteps([]step{
+		// An IPoIB address holds a queue pair number, which is the kernel's to choose.
+		{"hardware address", attrs.HardwareAddr.String() != s.MAC && link.Type() != "ipoib", func() error { return netlink.LinkSetHardwareAddr(link, mac) }},
 		{"MTU", attrs.MTU != s.MTU, func() error { return netlink.LinkSetMTU(link, s.MTU) }},
 		{"queue length", attrs.TxQLen != s.TxQueue, func() error { return netlink.LinkSetTxQLen(link, s.TxQueue) }},
 		{"alias", attrs.Alias != s.Alias, func() error { return netlink.LinkSetAlias(link, s.Alias) }},
@@ -93,12 +90,23 @@ func (s *HostState) restoreLink(ctx context.Context, link netlink.Link, name str
 		// Some settings act only when the link goes up, so they come before the flags.
 		{"sysctls", true, func() error { writeSysctls(ctx, name, s.Sysctls); return nil }},
 		{"flags", (attrs.RawFlags^s.Flags)&settableFlags != 0, func() error { return setFlags(attrs.Index, s.Flags) }},
-	} {
-		if !step.changed {
+	})
+}
+
+// step sets one thing, if it is not as it should be.
+type step struct {
+	what    string
+	differs bool
+	set     func() error
+}
+
+func takeSteps(steps []step) error {
+	for _, s := range steps {
+		if !s.differs {
 			continue
 		}
-		if err := step.restore(); err != nil {
-			return fmt.Errorf("%s: %w", step.what, err)
+		if err := s.set(); err != nil {
+			return fmt.Errorf("%s: %w", s.what, err)
 		}
 	}
 	return nil

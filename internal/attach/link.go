@@ -1,19 +1,22 @@
 //go:build linux
 
-// Package attach puts network interfaces into a pod's namespace and takes them
-// back. Every operation may be repeated, and may follow a crash in any other.
+// Package attach puts network interfaces and RDMA devices into a pod's namespace,
+// sets them up, and takes them back.
+//
+// Every operation may be repeated, and may follow a crash in any other.
 package attach
 
 import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/dump"
-	"railyard.dev/railyard/internal/uplink"
 	"railyard.dev/railyard/pkg/inventory"
 )
 
@@ -23,7 +26,9 @@ type Kind string
 // The kinds of link.
 const (
 	Moved   Kind = "moved"   // the function's own interface, taken from the host
-	Macvlan Kind = "macvlan" // a child of the host's interface
+	Macvlan Kind = "macvlan" // this and the rest are children of an interface
+	IPVlan  Kind = "ipvlan"
+	IPoIB   Kind = "ipoib"
 )
 
 // Link is one interface of a pod. Claim records store it.
@@ -36,10 +41,29 @@ type Link struct {
 	HostName string `json:"hostName"`
 	// WantedName is the name in the pod, unless another link has it.
 	WantedName string `json:"wantedName"`
+	// PFName names the PF of a VF, which limits its MTU.
+	PFName string `json:"pfName,omitempty"`
+	// MTU is zero to leave it.
+	MTU int `json:"mtu,omitempty"`
+	// VLAN puts a child on the host's interface for that VLAN.
+	VLAN int `json:"vlan,omitempty"`
+	// PKey is an IPoIB child's partition, or zero for its parent's.
+	PKey uint16 `json:"pkey,omitempty"`
+	// HeldDown says that the link will get no carrier.
+	HeldDown bool `json:"heldDown,omitempty"`
+
+	Network    string              `json:"network,omitempty"`
+	Addressing v1alpha1.Addressing `json:"addressing,omitempty"`
+	// Addresses are the leases, with addressing Pool.
+	Addresses []Address `json:"addresses,omitempty"`
+
 	// Saved is how a moved link was on the host.
 	Saved *HostState `json:"saved,omitempty"`
 	// InPod is set from before the link is touched until it has been given back.
 	InPod *InPod `json:"inPod,omitempty"`
+
+	// probed is when it asked whether its addresses are in use.
+	probed time.Time
 }
 
 // InPod identifies a link in a pod's namespace.
@@ -49,46 +73,9 @@ type InPod struct {
 	// link, but cannot change its index.
 	Index int    `json:"index,omitempty"`
 	MAC   string `json:"mac,omitempty"`
-}
-
-// Inspect checks that the links can be attached, and saves the state of those
-// that will leave the host. It changes nothing on the host.
-func Inspect(links []Link) error {
-	if len(links) == 0 {
-		return nil
-	}
-	host, err := readHost(links)
-	if err != nil {
-		return err
-	}
-	for i := range links {
-		link := &links[i]
-		found := byName(host.links, link.HostName)
-		if found == nil {
-			return fmt.Errorf("interface %s of %s is not on the host: check whether other software has taken it", link.HostName, link.Function)
-		}
-		if link.Kind != Moved {
-			continue
-		}
-		if err := checkUnused(found, host.links); err != nil {
-			return fmt.Errorf("%s cannot be moved: %w", link.Function, err)
-		}
-		link.Saved = host.save(found)
-	}
-	return nil
-}
-
-func checkUnused(link netlink.Link, all []netlink.Link) error {
-	attrs := link.Attrs()
-	for _, other := range all {
-		if attrs.MasterIndex == other.Attrs().Index {
-			return fmt.Errorf("%s is a port of %s: release it, or give the NIC the role Host", attrs.Name, other.Attrs().Name)
-		}
-		if uplink.Parent(other) == attrs.Index {
-			return fmt.Errorf("the host's interface %s is stacked on %s: remove it, or use mode Shared", other.Attrs().Name, attrs.Name)
-		}
-	}
-	return nil
+	// Addresses includes those that routers advertised. On RoCE, GIDIndices has each one's index.
+	Addresses  []Address `json:"addresses,omitempty"`
+	GIDIndices []int     `json:"gidIndices,omitempty"`
 }
 
 // ChooseNames gives each link that has none a name that is free in the

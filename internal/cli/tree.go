@@ -84,7 +84,7 @@ func printTree(out io.Writer, offer *publish.Offer) error {
 	}
 	for i, status := range offer.Status().NICs {
 		nic := layout.NICs[i]
-		top.add(nic.PCIFunction, nic.Place, fmt.Sprintf("%s\t%s\t%s", strings.Join(nic.RDMANames(), ","), nic.Address, describeNIC(status)))
+		top.add(nic.PCIFunction, nic.Place, fmt.Sprintf("%s\t%s\t%s", strings.Join(namesOf(&nic), ","), nic.Address, describeNIC(status)))
 	}
 
 	var text strings.Builder
@@ -105,13 +105,21 @@ func printTree(out io.Writer, offer *publish.Offer) error {
 	return flushTrimmed(out, table, &text)
 }
 
+// namesOf names a Soft-RoCE NIC, which has no RDMA device until a pod gets it, by its interface.
+func namesOf(nic *topology.NIC) []string {
+	if nic.Soft {
+		return nic.NetdevNames()
+	}
+	return nic.RDMANames()
+}
+
 func describePairing(layout *topology.Layout, gpu topology.GPU) string {
 	if len(gpu.Paired) == 0 {
 		return "no NIC"
 	}
 	var names []string
 	for _, address := range gpu.Paired {
-		names = append(names, layout.NIC(address).RDMANames()...)
+		names = append(names, namesOf(layout.NIC(address))...)
 	}
 	return fmt.Sprintf("→ %s (%s)", strings.Join(names, ", "), gpu.Distance)
 }

@@ -20,6 +20,8 @@ type Config struct {
 	Network           string
 	DevicesOnly       bool
 	ManagementDevices bool
+	// Class and Claim are kept apart, as only the network says what a claim may set.
+	Class, Claim v1alpha1.LinkSettings
 }
 
 // ForRequest merges the configurations that apply to a request: the class's
@@ -66,6 +68,14 @@ func (c *Config) apply(parameters []byte, source resourceapi.AllocationConfigSou
 		return fmt.Errorf("kind is %q: use %s", given.Kind, v1alpha1.RDMAConfigKind)
 	case given.ManagementDevices != nil && *given.ManagementDevices && source != resourceapi.AllocationConfigSourceClass:
 		return errors.New("managementDevices is the administrator's to set: use a DeviceClass that sets it")
+	}
+	if err := ValidateSettings(given.LinkSettings); err != nil {
+		return err
+	}
+	if source == resourceapi.AllocationConfigSourceClass {
+		c.Class = overlay(c.Class, given.LinkSettings)
+	} else {
+		c.Claim = overlay(c.Claim, given.LinkSettings)
 	}
 	c.Network = cmp.Or(given.Network, c.Network)
 	c.DevicesOnly = *cmp.Or(given.DevicesOnly, &c.DevicesOnly)

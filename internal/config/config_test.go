@@ -38,7 +38,7 @@ func TestTheClaimWinsOverTheClassAndOthersConfigIsIgnored(t *testing.T) {
 
 func TestBadConfigNamesTheFieldAndTheFix(t *testing.T) {
 	for parameters, want := range map[string][]string{
-		head + `"devicesonly": true}`:                                      {`unknown field "devicesonly"`, "devicesOnly, kind, managementDevices"},
+		head + `"devicesonly": true}`:                                      {`unknown field "devicesonly"`, "childType, devicesOnly, interfacePrefix"},
 		head + `"devicesOnly": "yes"}`:                                     {"devicesOnly", "true or false"},
 		head + `"network": "a", "network": "b"}`:                           {`duplicate field "network"`, "once"},
 		head + `"managementDevices": true}`:                                {"managementDevices", "DeviceClass"},

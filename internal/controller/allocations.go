@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -118,7 +119,7 @@ func (a *allocations) describePairs(ctx context.Context, results []resourceapi.D
 	for _, result := range results {
 		if pair, ok := published[result.Device]; ok {
 			pairs = append(pairs, fmt.Sprintf("GPU %s with %s on NIC %s at distance %s",
-				attribute.Text(pair, attribute.PCIBusID), attribute.Text(pair, attribute.RDMADevices),
+				attribute.Text(pair, attribute.PCIBusID), cmp.Or(attribute.Text(pair, attribute.RDMADevices), "Soft-RoCE"),
 				attribute.Text(pair, attribute.PFAddress), attribute.Text(pair, attribute.Distance)))
 		}
 	}

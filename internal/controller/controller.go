@@ -1,5 +1,6 @@
 // Package controller turns AlignedClaimTemplates into ResourceClaimTemplates,
-// and tells pods which GPUs and NICs they were given.
+// tells pods which GPUs and NICs they were given, hands out address blocks, and
+// sums up how policies have fared.
 package controller
 
 import (
@@ -56,6 +57,8 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),
 		setUpTemplates(mgr),
+		setUpBlocks(mgr),
+		setUpPolicies(mgr),
 		setUpAllocations(ctx, mgr),
 	); err != nil {
 		return fmt.Errorf("set up the controllers: %w", err)

@@ -75,15 +75,9 @@ func (t *templates) Reconcile(ctx context.Context, aligned *v1alpha1.AlignedClai
 	}
 	condition.ObservedGeneration = aligned.Generation
 	if meta.SetStatusCondition(&aligned.Status.Conditions, condition) {
-		if statusErr := t.client.Status().Update(ctx, aligned); !apierrors.IsConflict(statusErr) {
-			err = errors.Join(err, client.IgnoreNotFound(statusErr))
-		}
+		err = errors.Join(err, ignoreStale(t.client.Status().Update(ctx, aligned)))
 	}
 	return reconcile.Result{}, err
-}
-
-func notReady(reason, message string) metav1.Condition {
-	return metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: reason, Message: message}
 }
 
 func (t *templates) ensure(ctx context.Context, aligned *v1alpha1.AlignedClaimTemplate) (metav1.Condition, error) {
@@ -149,8 +143,5 @@ func (t *templates) checkClasses(ctx context.Context, spec v1alpha1.AlignedClaim
 			return metav1.Condition{}, err
 		}
 	}
-	return metav1.Condition{
-		Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "TemplateCurrent",
-		Message: "pods can use the ResourceClaimTemplate of the same name",
-	}, nil
+	return ready("TemplateCurrent", "pods can use the ResourceClaimTemplate of the same name"), nil
 }

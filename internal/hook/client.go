@@ -36,8 +36,8 @@ type containerState struct {
 }
 
 // Run returns nil only if the claim's links are in the network namespace of
-// the container whose OCI state it reads.
-func Run(ctx context.Context, dir Dir, claimUID string, ociState io.Reader) error {
+// the container whose OCI state it reads, and the container has the right device nodes.
+func Run(ctx context.Context, dir Dir, request Request, ociState io.Reader) error {
 	var state containerState
 	if err := json.NewDecoder(ociState).Decode(&state); err != nil {
 		return fmt.Errorf("read the container's state: %w", err)
@@ -49,13 +49,13 @@ func Run(ctx context.Context, dir Dir, claimUID string, ociState io.Reader) erro
 	defer namespace.Close()
 
 	a := state.Annotations
-	request := Request{ClaimUID: claimUID, Pod: Pod{UID: cmp.Or(a.ContainerdUID, a.CRIOUID), Name: cmp.Or(a.ContainerdName, a.CRIOName)}}
+	request.Pod = Pod{UID: cmp.Or(a.ContainerdUID, a.CRIOUID), Name: cmp.Or(a.ContainerdName, a.CRIOName)}
 	for {
 		answer, err := ask(ctx, dir, request, namespace)
 		switch {
 		case err == nil && answer.Error != "":
 			return errors.New(answer.Error)
-		case err == nil || alreadyAttached(dir, claimUID, namespace):
+		case err == nil || alreadyAttached(dir, request, namespace):
 			return nil
 		}
 		select {
@@ -92,9 +92,9 @@ func ask(ctx context.Context, dir Dir, request Request, namespace *os.File) (rep
 }
 
 // alreadyAttached lets a container restart while the plugin is away.
-func alreadyAttached(dir Dir, claimUID string, namespace *os.File) bool {
-	state, err := store.Load[State](dir.Record(claimUID))
-	if err != nil || state.Attachment == nil || !state.Attachment.Complete {
+func alreadyAttached(dir Dir, request Request, namespace *os.File) bool {
+	state, err := store.Load[State](dir.Record(request.ClaimUID))
+	if err != nil || state.Attachment == nil || !state.Attachment.Complete || state.Nodes != request.Nodes {
 		return false
 	}
 	bootID, bootErr := BootID()

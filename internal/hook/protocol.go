@@ -43,6 +43,8 @@ type Pod struct {
 type Request struct {
 	ClaimUID string `json:"claimUID"`
 	Pod      Pod    `json:"pod"`
+	// Nodes is that of the State whose CDI spec the container was made from. It is empty before there is a container.
+	Nodes string `json:"nodes,omitempty"`
 }
 
 type reply struct {
@@ -53,6 +55,8 @@ type reply struct {
 type State struct {
 	BootID     string      `json:"bootID"`
 	Attachment *Attachment `json:"attachment,omitempty"`
+	// Nodes is a digest of the claim's device nodes.
+	Nodes string `json:"nodes,omitempty"`
 }
 
 // Attachment says which network namespace has a claim's links.

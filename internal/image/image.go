@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path"
@@ -37,6 +38,8 @@ type Spec struct {
 	Tag string
 	// Packages are built into /usr/local/bin. The first is the entry point.
 	Packages []string
+	// Files maps further paths in the image to the files that they are copied from.
+	Files map[string]string
 }
 
 // Railyard is the image that the Dockerfile builds.
@@ -82,20 +85,21 @@ func (s Spec) Write(ctx context.Context, moduleDir, buildDir, arch string, archi
 func (s Spec) layer(buildDir string) (v1.Layer, error) {
 	var buffer bytes.Buffer
 	files := tar.NewWriter(&buffer)
-	for _, dir := range []string{"usr/", "usr/local/", "usr/local/bin/"} {
-		if err := files.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755}); err != nil {
-			return nil, err
-		}
-	}
+	sources := map[string]string{}
+	maps.Copy(sources, s.Files)
 	for _, pkg := range s.Packages {
-		binary, err := os.ReadFile(filepath.Join(buildDir, path.Base(pkg)))
+		sources[path.Join(binDir, path.Base(pkg))] = filepath.Join(buildDir, path.Base(pkg))
+	}
+	// The runtime makes the directories that lead to them.
+	for _, target := range slices.Sorted(maps.Keys(sources)) {
+		content, err := os.ReadFile(sources[target])
 		if err != nil {
 			return nil, err
 		}
-		if err := files.WriteHeader(&tar.Header{Name: path.Join(binDir[1:], path.Base(pkg)), Mode: 0o755, Size: int64(len(binary))}); err != nil {
+		if err := files.WriteHeader(&tar.Header{Name: target[1:], Mode: 0o755, Size: int64(len(content))}); err != nil {
 			return nil, err
 		}
-		if _, err := files.Write(binary); err != nil {
+		if _, err := files.Write(content); err != nil {
 			return nil, err
 		}
 	}

@@ -128,7 +128,7 @@ func (s Sysfs) addNIC(f *Function) {
 		}
 	}
 	if f.Netdev != "" {
-		s.Write(path.Join(s.addMember(f, "net", f.Netdev), "dev_port"), "0")
+		s.Write(path.Join(s.addMember(f, "net", f.Netdev), "mtu"), "1500")
 	}
 }
 

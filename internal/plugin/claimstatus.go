@@ -22,8 +22,6 @@ import (
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/prepare"
-	"railyard.dev/railyard/pkg/inventory"
-	"railyard.dev/railyard/pkg/topology"
 )
 
 // claimReporter writes status.devices in the background, so that a slow or
@@ -117,9 +115,7 @@ func deviceStatuses(record *prepare.Record, current []resourceapi.AllocatedDevic
 		meta.SetStatusCondition(&entry.Conditions, readiness(record))
 
 		details := describeDevice(record, device)
-		if first := details.NICs[0].Interfaces; len(first) > 0 {
-			entry.NetworkData = &resourceapi.NetworkDeviceData{InterfaceName: first[0].Name, HardwareAddress: first[0].HardwareAddress}
-		}
+		entry.NetworkData = details.networkData()
 		data, err := json.Marshal(details)
 		if err != nil {
 			return nil, err
@@ -143,50 +139,4 @@ func readiness(record *prepare.Record) metav1.Condition {
 		condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, "WaitingForContainer", "the interfaces are attached when the first container is created"
 	}
 	return condition
-}
-
-// deviceDetails is the data of a status.devices entry. Its fields are in
-// alphabetical order, as the API server returns them after a JSON update.
-type deviceDetails struct {
-	DeviceNodes []string          `json:"deviceNodes"`
-	Distance    v1alpha1.Distance `json:"distance,omitempty"`
-	GPU         inventory.Address `json:"gpu,omitempty"`
-	NICs        []nicDetails      `json:"nics"`
-}
-
-type nicDetails struct {
-	Interfaces  []interfaceDetails `json:"interfaces,omitempty"`
-	Mode        v1alpha1.Mode      `json:"mode"`
-	PCIAddress  inventory.Address  `json:"pciAddress"`
-	PFAddress   inventory.Address  `json:"pfAddress"`
-	Rail        *int               `json:"rail,omitempty"`
-	RDMADevices []string           `json:"rdmaDevices"`
-}
-
-type interfaceDetails struct {
-	HardwareAddress string `json:"hardwareAddress"`
-	Name            string `json:"name"`
-}
-
-func describeDevice(record *prepare.Record, device prepare.Device) deviceDetails {
-	var details deviceDetails
-	if device.Pair != nil {
-		details.GPU, details.Distance = device.Pair.GPU, device.Pair.Distance
-	}
-	for _, node := range device.Nodes {
-		details.DeviceNodes = append(details.DeviceNodes, node.Name)
-	}
-	for _, member := range device.Members {
-		nic := nicDetails{PCIAddress: member.Function.Address, PFAddress: member.PF, Mode: member.Mode, RDMADevices: member.RDMADevices}
-		if member.Rail != topology.NoRail {
-			nic.Rail = &member.Rail
-		}
-		for _, link := range record.LinksOf(member.Function.Address) {
-			if link.InPod != nil && link.InPod.Index != 0 {
-				nic.Interfaces = append(nic.Interfaces, interfaceDetails{Name: link.InPod.Name, HardwareAddress: link.InPod.MAC})
-			}
-		}
-		details.NICs = append(details.NICs, nic)
-	}
-	return details
 }

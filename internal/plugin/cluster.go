@@ -25,14 +25,14 @@ import (
 
 const rdmaNodes = "rdmanodes"
 
-// cluster is the plugin's view of the API: its own Node and RDMANode, and the policies.
+// cluster is the plugin's view of the API: its own Node and RDMANode, the policies and the networks.
 type cluster struct {
 	nodeName  string
 	apiServer string
 	client    kubernetes.Interface
 	railyard  rest.Interface
 
-	nodes, rdmaNodes, policies cache.Store
+	nodes, rdmaNodes, policies, networks cache.Store
 }
 
 func newCluster(nodeName string, config *rest.Config) (*cluster, error) {
@@ -69,7 +69,7 @@ func (c *cluster) watch(ctx context.Context, changed func()) bool {
 				AddFunc:    func(any) { changed() },
 				DeleteFunc: func(any) { changed() },
 				UpdateFunc: func(before, after any) {
-					if !isHeartbeat(before, after) {
+					if !isIrrelevant(before, after) {
 						changed()
 					}
 				},
@@ -83,14 +83,23 @@ func (c *cluster) watch(ctx context.Context, changed func()) bool {
 	c.nodes = start(c.client.CoreV1().RESTClient(), "nodes", &corev1.Node{}, own)
 	c.rdmaNodes = start(c.railyard, rdmaNodes, &v1alpha1.RDMANode{}, own)
 	c.policies = start(c.railyard, "rdmanodepolicies", &v1alpha1.RDMANodePolicy{}, fields.Everything())
+	c.networks = start(c.railyard, "rdmanetworks", &v1alpha1.RDMANetwork{}, fields.Everything())
 	return cache.WaitForCacheSync(ctx.Done(), synced...)
 }
 
-// isHeartbeat is true for an update of the Node that leaves its labels and addresses as they were.
-func isHeartbeat(before, after any) bool {
-	a, wasNode := before.(*corev1.Node)
-	b, isNode := after.(*corev1.Node)
-	return wasNode && isNode && maps.Equal(a.Labels, b.Labels) && slices.Equal(a.Status.Addresses, b.Status.Addresses)
+// isIrrelevant is true for an update that cannot change what is published.
+func isIrrelevant(before, after any) bool {
+	switch b := after.(type) {
+	case *corev1.Node:
+		a := before.(*corev1.Node)
+		return maps.Equal(a.Labels, b.Labels) && slices.Equal(a.Status.Addresses, b.Status.Addresses)
+	case *v1alpha1.RDMANodePolicy:
+		return before.(*v1alpha1.RDMANodePolicy).Generation == b.Generation
+	case *v1alpha1.RDMANetwork:
+		return true
+	default:
+		return false
+	}
 }
 
 // cached returns a cache's object, or nil. It must not be changed.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"railyard.dev/railyard/internal/hook"
+	"railyard.dev/railyard/internal/ipam"
 	"railyard.dev/railyard/internal/prepare"
 )
 
@@ -30,7 +32,7 @@ type driver struct {
 func (d *driver) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
 	results := map[types.UID]kubeletplugin.PrepareResult{}
 	for _, claim := range claims {
-		record, err := d.preparer.Prepare(ctx, claim)
+		record, err := d.prepare(ctx, claim)
 		if err != nil {
 			// What the claim ran into may be news to the slices too.
 			d.publisher.poke()
@@ -42,6 +44,17 @@ func (d *driver) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 		results[claim.UID] = kubeletplugin.PrepareResult{Devices: preparedDevices(record)}
 	}
 	return results, nil
+}
+
+// prepare waits a little for a network that was created along with the pod. After
+// a failure the kubelet would not try again for a minute or more.
+func (d *driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) (*prepare.Record, error) {
+	for deadline := time.Now().Add(3 * time.Second); ; time.Sleep(250 * time.Millisecond) {
+		record, err := d.preparer.Prepare(ctx, claim)
+		if !errors.Is(err, prepare.ErrNoNetwork) && !errors.Is(err, ipam.ErrNoBlock) || time.Now().After(deadline) {
+			return record, err
+		}
+	}
 }
 
 func preparedDevices(record *prepare.Record) []kubeletplugin.Device {

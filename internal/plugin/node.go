@@ -6,9 +6,11 @@ import (
 	"context"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/prepare"
 	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/internal/uplink"
@@ -35,6 +37,28 @@ func (p *publisher) Uplinks(ctx context.Context) (sets.Set[string], error) {
 		return nil, err
 	}
 	return uplink.Find(clues)
+}
+
+// Network implements prepare.Node.
+func (p *publisher) Network(name string) *v1alpha1.RDMANetwork {
+	return cached[v1alpha1.RDMANetwork](p.cluster.networks, name)
+}
+
+// Blocks implements prepare.Node.
+func (p *publisher) Blocks() []v1alpha1.AddressBlock {
+	if own := p.cluster.rdmaNode(); own != nil {
+		return own.Spec.Blocks
+	}
+	return nil
+}
+
+// NamespaceLabels implements prepare.Node.
+func (p *publisher) NamespaceLabels(ctx context.Context, name string) (labels.Set, error) {
+	namespace, err := p.cluster.client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return namespace.Labels, nil
 }
 
 // Consumers implements prepare.Node.

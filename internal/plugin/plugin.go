@@ -32,6 +32,8 @@ type Options struct {
 	CDIDir     string
 	// HookDir defaults to a directory in the plugin's own.
 	HookDir string
+	// NRISocket is the runtime's, where it has NRI.
+	NRISocket string
 	// HookSource is the hook's binary in the image.
 	HookSource string
 	// TopologyFiles are tried in order, and the first that exists is used.
@@ -91,6 +93,7 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 	// The hook needs no API server, so containers start even while that is away.
 	group.Go(func() error { return hook.Serve(ctx, listener, driver.attach) })
 	group.Go(func() error { return probes.serve(ctx, options.HealthAddress) })
+	group.Go(func() error { serveNRI(ctx, options.NRISocket, driver); return nil })
 	group.Go(func() error { status.run(ctx); return nil })
 	group.Go(func() error { return serveKubelet(ctx, options, driver, probes) })
 	return group.Wait()

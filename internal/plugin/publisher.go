@@ -16,7 +16,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/ipam"
 	"railyard.dev/railyard/internal/prepare"
+	"railyard.dev/railyard/internal/provision"
 	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/pkg/inventory"
 )
@@ -37,12 +39,13 @@ type slicePublisher interface {
 
 // publisher keeps the node's slices and RDMANode true to its hardware and policy.
 type publisher struct {
-	options  Options
-	cluster  *cluster
-	preparer *prepare.Preparer
-	memory   *memory
-	retiring *retirement
-	pokes    chan struct{}
+	options      Options
+	cluster      *cluster
+	preparer     *prepare.Preparer
+	memory       *memory
+	retiring     *retirement
+	provisioning *provisioning
+	pokes        chan struct{}
 
 	// configuration is the last one that was valid.
 	configuration atomic.Pointer[configuration]
@@ -61,7 +64,11 @@ func newPublisher(ctx context.Context, options Options, cluster *cluster) *publi
 		cluster:  cluster,
 		memory:   loadMemory(ctx, string(options.dir())),
 		retiring: newRetirement(cluster.client, options.NodeName, options.SettleTime),
-		pokes:    make(chan struct{}, 1),
+		provisioning: &provisioning{
+			apply: provision.Provisioner{Sysfs: options.Sysfs, Node: options.NodeName, Patience: 20 * time.Second}.Apply,
+			tried: map[inventory.Address]attempt{},
+		},
+		pokes: make(chan struct{}, 1),
 	}
 }
 
@@ -116,6 +123,8 @@ func (p *publisher) isOurs(netdev string) bool {
 // first round starts lives as long as the other. If a round fails to read the
 // node, the slices stay as they are: a partial view must not remove devices.
 func (p *publisher) sync(lifetime, round context.Context, to slicePublisher) (waiting bool, err error) {
+	// The blocks are read first. A lease that the records then lack was made after they were retired.
+	blocks := p.Blocks()
 	found, held, err := p.preparer.Scan(round)
 	if err != nil {
 		return false, err
@@ -134,7 +143,12 @@ func (p *publisher) sync(lifetime, round context.Context, to slicePublisher) (wa
 	}
 	report.status.Withheld = slices.Concat(report.status.Withheld, admission.Withheld)
 	report.published = admission.Publish
-	return waiting, errors.Join(retireErr, p.cluster.writeStatus(round, report))
+	report.status.DrainedBlocks = ipam.Drained(blocks, prepare.Leased(held))
+	err = errors.Join(retireErr, p.cluster.writeStatus(round, report))
+	if p.provisioning.applyOne(round, p.memory.ledger()) {
+		p.poke()
+	}
+	return waiting, err
 }
 
 func (p *publisher) noteNetdevs(found *inventory.Inventory) {
@@ -168,11 +182,15 @@ func (p *publisher) offer(ctx context.Context, found *inventory.Inventory) (node
 	if own := p.cluster.rdmaNode(); own == nil || own.Annotations[v1alpha1.AnnotationForgetMissing] != "true" {
 		described.Previous = p.memory.layout()
 	}
+	described.SoftRoCELacks, described.Changing = softRoCELacks(p.options.NRISocket), p.provisioning.plan(described)
 	offer := publish.NewOffer(described)
 	if err := p.memory.setLayout(offer.Layout); err != nil {
 		return nodeReport{}, nil, err
 	}
 	report := nodeReport{status: offer.Status(), fault: fault}
+	for i, nic := range report.status.NICs {
+		report.status.NICs[i].Provisioning = p.provisioning.outcomes[nic.PCIAddress]
+	}
 	report.status.TopologyFile = current.topologyPath
 	return report, offer.Devices, nil
 }
@@ -181,6 +199,9 @@ func (p *publisher) offer(ctx context.Context, found *inventory.Inventory) (node
 // it is published, or a claim on it could not be prepared after a restart.
 func (p *publisher) admit(ctx context.Context, offered []publish.Device, held []*prepare.Record) (*publish.Admission, bool, error) {
 	ledger, admission := p.memory.ledger().Admit(offered)
+	for _, change := range p.provisioning.pending {
+		admission.Blocking.Insert(inTheWay(ledger, change)...)
+	}
 	free, waiting, retireErr := p.retiring.free(ctx, admission, held)
 	if len(free) > 0 {
 		for name := range free {

@@ -58,7 +58,7 @@ func (n *Node) add(policy v1alpha1.RDMANodePolicy, nodeLabels labels.Set) error 
 			return nil
 		}
 	}
-	if err := validate(policy.Spec); err != nil {
+	if err := Validate(policy.Spec); err != nil {
 		return err
 	}
 	n.Names = append(n.Names, policy.Name)
@@ -80,11 +80,16 @@ func (n *Node) add(policy v1alpha1.RDMANodePolicy, nodeLabels labels.Set) error 
 // Rule returns the first rule that selects a NIC, or the zero Rule.
 func (n *Node) Rule(nic inventory.NIC) Rule {
 	for _, rule := range n.rules {
-		if selects(rule.Selector, nic) {
+		if (rule.SoftRoCE || !nic.Soft) && selects(rule.Selector, nic) {
 			return rule
 		}
 	}
 	return Rule{}
+}
+
+// WithSoftRoCE adds to a node's NICs the plain Ethernet ones that a rule selects.
+func (n *Node) WithSoftRoCE(found *inventory.Inventory) *inventory.Inventory {
+	return found.WithSoftRoCE(func(nic inventory.NIC) bool { return n.Rule(nic).SoftRoCE })
 }
 
 func selects(s v1alpha1.NICSelector, nic inventory.NIC) bool {

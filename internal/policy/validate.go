@@ -5,20 +5,24 @@ import (
 	"regexp"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/pkg/inventory"
 )
 
-const maxShares = 256
+const maxShares, maxVFs = 256, 256
 
 var idPattern = regexp.MustCompile(`^[0-9a-f]{4}$`)
 
-// validate repeats the CRD's rules, for policies that come from a file, and
+// Validate repeats the CRD's rules, for policies that come from a file, and
 // adds those that a schema cannot state.
-func validate(spec v1alpha1.RDMANodePolicySpec) error {
+func Validate(spec v1alpha1.RDMANodePolicySpec) error {
 	var problems field.ErrorList
+	if _, err := metav1.LabelSelectorAsSelector(spec.NodeSelector); err != nil {
+		problems = append(problems, field.Invalid(field.NewPath("spec", "nodeSelector"), field.OmitValueType{}, err.Error()))
+	}
 	for i, rule := range spec.NICs {
 		problems = append(problems, validateRule(rule, field.NewPath("spec", "nics").Index(i))...)
 	}
@@ -49,6 +53,12 @@ func validateRule(rule v1alpha1.NICRule, at *field.Path) field.ErrorList {
 	)
 	if rule.Shares != nil && (*rule.Shares < 0 || *rule.Shares > maxShares) {
 		problems = append(problems, field.Invalid(at.Child("shares"), *rule.Shares, "use 0 to 256"))
+	}
+	if rule.NumVFs != nil && (*rule.NumVFs < 0 || *rule.NumVFs > maxVFs) {
+		problems = append(problems, field.Invalid(at.Child("numVFs"), *rule.NumVFs, "use 0 to 256"))
+	}
+	if rule.MTU != 0 && (rule.MTU < 1280 || rule.MTU > 65520) {
+		problems = append(problems, field.Invalid(at.Child("mtu"), rule.MTU, "use 1280 to 65520"))
 	}
 	for i, text := range rule.Selector.PCIAddresses {
 		problems = append(problems, validateAddress(text, selector.Child("pciAddresses").Index(i))...)

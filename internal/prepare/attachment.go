@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -44,6 +45,10 @@ func (p *Preparer) Attach(ctx context.Context, request hook.Request, namespace *
 	if err == nil {
 		err = p.attach(ctx, record, wanted, namespace)
 	}
+	if err == nil && request.Nodes != "" && request.Nodes != record.Nodes {
+		err = errors.New("its device nodes changed when it was attached, after this container was given them: " +
+			"the next container gets the right ones; turn NRI on, or raise its request timeout, so that the first does")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("claim %s: %w", record.Claim, err)
 	}
@@ -65,17 +70,24 @@ func newAttachment(pod hook.Pod, namespace *os.File) (hook.Attachment, error) {
 
 // needsHostNetwork is true for RoCE without an interface. RoCE resolves
 // addresses in the caller's namespace, so no connection could be made from a pod's own.
+// It is also true for the host's devices where they are confined to its namespace.
 func (d Device) needsHostNetwork() bool {
+	if d.Confined && d.Type == publish.TypeHost {
+		return true
+	}
 	return d.DevicesOnly && !d.AdminAccess && slices.ContainsFunc(d.Members, func(m publish.Member) bool { return m.LinkLayer.NeedsNetdev() })
 }
 
 func checkSuitable(record *Record, hostNetwork bool) error {
 	for _, device := range record.Devices {
 		if !hostNetwork && device.needsHostNetwork() {
-			return fmt.Errorf("request %s gives RoCE or iWARP devices without an interface, which work only in the host's network: "+
+			return fmt.Errorf("request %s gives devices without an interface, which on this node work only in the host's network: "+
 				"set hostNetwork: true, or use the class rdma or rdma-aligned without devicesOnly", device.Request)
 		}
 		for _, member := range device.Members {
+			if hostNetwork && member.Soft {
+				return fmt.Errorf("request %s has Soft-RoCE, which is made in a pod's own network: remove hostNetwork", device.Request)
+			}
 			if hostNetwork && !device.AdminAccess && member.Mode == v1alpha1.ModeVF && member.LinkLayer.NeedsNetdev() {
 				return fmt.Errorf("request %s is a %s VF, which has no address in the host's network: use the class rdma-hca, or remove hostNetwork",
 					device.Request, member.LinkLayer)
@@ -105,7 +117,7 @@ func (p *Preparer) handOver(ctx context.Context, record *Record, to hook.Pod) er
 
 func (p *Preparer) attach(ctx context.Context, record *Record, wanted hook.Attachment, file *os.File) error {
 	established := record.Attachment != nil && record.Attachment.Complete
-	if wanted.Host || len(record.Links) == 0 {
+	if wanted.Host || !record.exclusive() {
 		if established {
 			return nil
 		}
@@ -129,24 +141,24 @@ func (p *Preparer) attach(ctx context.Context, record *Record, wanted hook.Attac
 
 	if established {
 		// Other containers of the pod may be running, so a failure takes nothing away.
-		return errors.Join(attach.Attach(namespace, record.Links), p.records.save(record))
+		return errors.Join(p.bringAll(ctx, namespace, record), p.records.save(record))
 	}
 	record.Attachment = &wanted
-	if err := p.attachFirst(namespace, record); err != nil {
+	if err := p.attachFirst(ctx, namespace, record); err != nil {
 		return errors.Join(err, p.detach(ctx, record))
 	}
 	return nil
 }
 
 // attachFirst writes the intent, acts, and writes the outcome.
-func (p *Preparer) attachFirst(namespace *attach.Namespace, record *Record) error {
+func (p *Preparer) attachFirst(ctx context.Context, namespace *attach.Namespace, record *Record) error {
 	if err := attach.ChooseNames(namespace, record.Links); err != nil {
 		return err
 	}
 	if err := p.records.save(record); err != nil {
 		return err
 	}
-	if err := attach.Attach(namespace, record.Links); err != nil {
+	if err := p.bringAll(ctx, namespace, record); err != nil {
 		return err
 	}
 	record.Attachment.Complete = true
@@ -165,11 +177,13 @@ func (p *Preparer) detach(ctx context.Context, record *Record) error {
 			return err
 		}
 	}
-	path := p.pinPath(record.Claim.UID)
-	namespace, err := attach.Pinned(path)
+	pin := p.pinPath(record.Claim.UID)
+	namespace, err := attach.Pinned(pin)
 	if err == nil {
 		defer namespace.Close()
-	} else if !errors.Is(err, fs.ErrNotExist) {
+		err = record.returnRDMA(namespace)
+	}
+	if err != nil && (namespace != nil || !errors.Is(err, fs.ErrNotExist)) {
 		return err
 	}
 	if err := attach.Detach(ctx, namespace, record.Links, p.locate); err != nil {
@@ -179,7 +193,7 @@ func (p *Preparer) detach(ctx context.Context, record *Record) error {
 	if err := p.records.save(record); err != nil {
 		return err
 	}
-	return attach.Unpin(path)
+	return attach.Unpin(pin)
 }
 
 func (p *Preparer) locate(address inventory.Address) ([]string, error) {
@@ -187,8 +201,12 @@ func (p *Preparer) locate(address inventory.Address) ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read sysfs: %w", err)
 	}
-	if function := found.Function(address); function != nil {
+	if function := found.Function(address); function != nil && len(function.RDMADevices) > 0 {
 		return function.NetdevNames(), nil
+	}
+	// Its RDMA device may be in the pod, and its IPoIB interface made anew here.
+	if entries, _ := fs.ReadDir(p.options.Sysfs, path.Join("bus/pci/devices", string(address), "net")); len(entries) == 1 {
+		return []string{entries[0].Name()}, nil
 	}
 	return nil, nil
 }

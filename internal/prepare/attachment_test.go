@@ -152,13 +152,13 @@ func startContainer(t *testing.T, namespace *os.File) string {
 
 func TestTheHookFailsClosedAndWaitsOutARestart(t *testing.T) {
 	n := newNode(t)
-	n.prepare(claim("a", n.pair("VF", "ens0")))
+	nodes := n.prepare(claim("a", n.pair("VF", "ens0"))).Nodes
 	pod := testenv.NewNetns(t)
 	ours, another := startContainer(t, pod), startContainer(t, testenv.NewNetns(t))
 	runHook := func(claimUID, state string, patience time.Duration) error {
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		defer cancel()
-		return hook.Run(ctx, n.options.Dir, claimUID, strings.NewReader(state))
+		return hook.Run(ctx, n.options.Dir, hook.Request{ClaimUID: claimUID, Nodes: nodes}, strings.NewReader(state))
 	}
 	testenv.Fails(t, runHook("a", ours, 0), "plugin does not answer", "railyard-plugin pod")
 
@@ -181,6 +181,9 @@ func TestTheHookFailsClosedAndWaitsOutARestart(t *testing.T) {
 	record, err := n.Record(t.Context(), "a")
 	testenv.Check(t, err)
 	testenv.Equal(t, "pod", hook.Pod{UID: "uid", Name: "trainer"}, record.Attachment.Pod)
+	nodes = "outdated"
+	testenv.Fails(t, runHook("a", ours, time.Minute), "device nodes changed", "NRI")
+	nodes = record.Nodes
 
 	stop()
 	testenv.Check(t, <-stopped)

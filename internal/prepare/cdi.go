@@ -3,6 +3,8 @@
 package prepare
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"os"
 	"path"
@@ -34,6 +36,23 @@ func cdiFile(claim types.UID) string {
 	return cdi.GenerateTransientSpecName(v1alpha1.DriverName, cdiClass, string(claim)) + ".json"
 }
 
+// writeSpec also sets the record's digest of its nodes, which the caller must save.
+func (p *Preparer) writeSpec(record *Record) error {
+	record.digestNodes()
+	if err := p.cdi.WriteSpec(p.cdiSpec(record), cdiFile(record.Claim.UID)); err != nil {
+		return fmt.Errorf("write the CDI spec to %s: %w", p.options.CDIDir, err)
+	}
+	return nil
+}
+
+func (r *Record) digestNodes() {
+	digest := sha256.New()
+	for _, device := range r.Devices {
+		fmt.Fprintln(digest, device.Nodes)
+	}
+	r.Nodes = hex.EncodeToString(digest.Sum(nil)[:6])
+}
+
 // cdiSpec has a device per allocation result, so that a container gets the nodes
 // of its own requests only. The hook is the spec's, and so runs once per container.
 func (p *Preparer) cdiSpec(record *Record) *cdispec.Spec {
@@ -49,13 +68,17 @@ func (p *Preparer) cdiSpec(record *Record) *cdispec.Spec {
 				FileMode: new(os.FileMode(0o666)), Permissions: "rw",
 			})
 		}
+		if len(device.Nodes) == 0 {
+			// A Soft-RoCE device has no node yet, and CDI allows no device without edits.
+			entry.ContainerEdits.Env = []string{"RAILYARD_SOFT_ROCE=pending"}
+		}
 		spec.Devices = append(spec.Devices, entry)
 	}
-	if len(record.Links) > 0 || slices.ContainsFunc(record.Devices, Device.needsHostNetwork) {
+	if record.exclusive() || slices.ContainsFunc(record.Devices, Device.needsHostNetwork) {
 		spec.ContainerEdits.Hooks = []*cdispec.Hook{{
 			HookName: cdi.CreateRuntimeHook,
 			Path:     p.options.HookPath,
-			Args:     []string{path.Base(p.options.HookPath), "--dir", string(p.options.Dir), "--claim", string(record.Claim.UID)},
+			Args:     []string{path.Base(p.options.HookPath), "--dir", string(p.options.Dir), "--claim", string(record.Claim.UID), "--nodes", record.Nodes},
 			Timeout:  new(int((hook.Patience + 10*time.Second).Seconds())),
 		}}
 	}

@@ -12,6 +12,7 @@ import (
 
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -42,6 +43,8 @@ type node struct {
 	devices   []publish.Device
 	uplinks   sets.Set[string]
 	consumers []types.UID
+	networks  map[string]*v1alpha1.RDMANetwork
+	blocks    []v1alpha1.AddressBlock
 }
 
 func newNode(t *testing.T) *node {
@@ -103,6 +106,14 @@ func (n *node) Uplinks(context.Context) (sets.Set[string], error) { return n.upl
 
 func (n *node) Consumers(context.Context, prepare.Claim) ([]types.UID, error) {
 	return n.consumers, nil
+}
+
+func (n *node) Network(name string) *v1alpha1.RDMANetwork { return n.networks[name] }
+
+func (n *node) Blocks() []v1alpha1.AddressBlock { return n.blocks }
+
+func (n *node) NamespaceLabels(_ context.Context, name string) (labels.Set, error) {
+	return labels.Set{"kubernetes.io/metadata.name": name}, nil
 }
 
 // name finds the first device of a type that uses a PF in a mode.

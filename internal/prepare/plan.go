@@ -3,9 +3,12 @@
 package prepare
 
 import (
+	"cmp"
+	"context"
 	"fmt"
+	"io/fs"
+	"net/netip"
 	"slices"
-	"strconv"
 
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -13,83 +16,113 @@ import (
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/attach"
 	"railyard.dev/railyard/internal/config"
+	"railyard.dev/railyard/internal/ipam"
 	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/pkg/inventory"
-	"railyard.dev/railyard/pkg/topology"
 )
 
-// planner turns an allocation into a record. It touches nothing.
+// planner turns an allocation into a record. It reads, and changes nothing.
 type planner struct {
+	node      Node
+	sysfs     fs.FS
 	inventory *inventory.Inventory
 	uplinks   sets.Set[string]
-	lookup    func(name string) (publish.Device, bool)
-	// others are the records of all other claims.
+	blocks    []v1alpha1.AddressBlock
+	// others are the records of all other claims, and leased their addresses.
 	others []*Record
+	leased sets.Set[netip.Addr]
+	// admitted names the networks that the claim's namespace is known to be allowed.
+	admitted sets.Set[string]
 }
 
-func (p *planner) plan(claim *resourceapi.ResourceClaim) (*Record, error) {
+func (p *planner) plan(ctx context.Context, claim *resourceapi.ResourceClaim) (*Record, error) {
 	record := &Record{Claim: Claim{UID: claim.UID, Namespace: claim.Namespace, Name: claim.Name}}
 	allocation := claim.Status.Allocation.Devices
 	for _, result := range allocation.Results {
 		if result.Driver != v1alpha1.DriverName {
 			continue
 		}
-		settings, err := config.ForRequest(allocation.Config, result.Request)
+		given, err := config.ForRequest(allocation.Config, result.Request)
 		if err != nil {
 			return nil, err
 		}
-		device, err := p.device(result, settings)
-		if err == nil {
-			err = p.checkFree(device, record)
-		}
-		if err == nil {
-			err = p.addLinks(record, device)
-		}
-		if err != nil {
+		if err := p.addDevice(ctx, record, result, given); err != nil {
 			return nil, fmt.Errorf("request %s: %w", result.Request, err)
 		}
-		record.Devices = append(record.Devices, device)
 	}
+	if err := attach.Inspect(record.Links); err != nil {
+		return nil, err
+	}
+	record.planRDMA(p.inventory.NetnsMode)
 	return record, nil
 }
 
-func (p *planner) device(result resourceapi.DeviceRequestAllocationResult, settings config.Config) (Device, error) {
-	if settings.Network != "" {
-		return Device{}, fmt.Errorf("network is %q, and this release has no RDMANetworks: remove the field", settings.Network)
-	}
-	published, ok := p.lookup(result.Device)
+func (p *planner) addDevice(ctx context.Context, record *Record, result resourceapi.DeviceRequestAllocationResult, given config.Config) error {
+	published, ok := p.node.Device(result.Device)
 	if !ok {
-		return Device{}, fmt.Errorf("this node has no device %s: delete the pod, so that its claim is allocated again", result.Device)
+		return fmt.Errorf("this node has no device %s: delete the pod, so that its claim is allocated again", result.Device)
 	}
 	device := Device{
 		Device: published, Request: result.Request, Pool: result.Pool, ShareID: result.ShareID,
-		AdminAccess: result.AdminAccess != nil && *result.AdminAccess,
+		AdminAccess: result.AdminAccess != nil && *result.AdminAccess, Management: given.ManagementDevices,
+		Confined: p.inventory.NetnsMode == inventory.NetnsExclusive,
 	}
 	// Admin access looks at a device that another claim may hold.
-	device.DevicesOnly = settings.DevicesOnly || device.AdminAccess || device.Type == publish.TypeHost
-
-	// Names and numbers change when a driver reloads, so only the address is trusted.
-	device.Members = slices.Clone(device.Members)
+	untouched := device.AdminAccess || device.Type == publish.TypeHost
+	device.DevicesOnly = given.DevicesOnly || untouched
+	if err := device.resolve(p.inventory); err != nil {
+		return err
+	}
+	if err := p.checkFree(device, record); err != nil {
+		return err
+	}
+	record.Devices = append(record.Devices, device)
+	if untouched {
+		return nil
+	}
 	for i, member := range device.Members {
-		found := p.inventory.Function(member.Function.Address)
-		if found == nil || len(found.RDMADevices) == 0 {
-			return Device{}, fmt.Errorf("%s has no RDMA device any more: see kubectl get rdmanode %s -o yaml", member.Function.Address, result.Pool)
+		u, err := p.newUse(ctx, record.Claim, member, device.Functions[i], given)
+		if err == nil {
+			err = p.addControls(record, u)
 		}
-		function := *found
+		if err == nil && device.DevicesOnly && u.function.Soft {
+			err = fmt.Errorf("%s has Soft-RoCE, which is made on the pod's interface: remove devicesOnly", member.Function.Address)
+		}
+		if err == nil && !device.DevicesOnly {
+			err = p.addLinks(record, u)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// resolve finds the device's functions and nodes. Names and numbers change when
+// a driver reloads, so only the PCI address is trusted.
+func (d *Device) resolve(found *inventory.Inventory) error {
+	d.Members, d.Functions, d.Nodes = slices.Clone(d.Members), nil, nil
+	for i, member := range d.Members {
+		current := found.Function(member.Function.Address)
+		if current == nil || len(current.RDMADevices) == 0 || current.Soft != member.Soft {
+			return fmt.Errorf("%s has no RDMA device any more: see kubectl get rdmanode %s -o yaml", member.Function.Address, d.Pool)
+		}
+		function := *current
 		function.VFs = nil
-		device.Functions = append(device.Functions, function)
-		device.Members[i].RDMADevices = function.RDMANames()
+		d.Functions, d.Members[i].RDMADevices = append(d.Functions, function), function.RDMANames()
 		for _, rdma := range function.RDMADevices {
-			device.Nodes = append(device.Nodes, rdma.Verbs)
-			if settings.ManagementDevices {
-				device.Nodes = append(device.Nodes, rdma.Management...)
+			if !function.Soft {
+				d.Nodes = append(d.Nodes, rdma.Verbs)
+			}
+			if d.Management {
+				d.Nodes = append(d.Nodes, rdma.Management...)
 			}
 		}
 	}
-	if p.inventory.ConnectionManager != nil {
-		device.Nodes = append(device.Nodes, *p.inventory.ConnectionManager)
+	if found.ConnectionManager != nil {
+		d.Nodes = append(d.Nodes, *found.ConnectionManager)
 	}
-	return device, nil
+	return nil
 }
 
 // checkFree is the last defence against double booking. A pod that was deleted
@@ -108,54 +141,37 @@ func (p *planner) checkFree(device Device, own *Record) error {
 	return nil
 }
 
-func (p *planner) addLinks(record *Record, device Device) error {
-	if device.DevicesOnly {
+func (p *planner) newUse(ctx context.Context, claim Claim, member publish.Member, function inventory.NIC, given config.Config) (u use, err error) {
+	u = use{Member: member, function: function}
+	var object *v1alpha1.RDMANetwork
+	if name := cmp.Or(given.Network, member.Network); name != "" {
+		if object = p.node.Network(name); object == nil {
+			return u, fmt.Errorf("%w %s: create it, or name one that kubectl get rdmanetworks lists", ErrNoNetwork, name)
+		}
+		if u.network, err = ipam.Parse(object); err != nil {
+			return u, fmt.Errorf("RDMANetwork %s: %w", name, err)
+		}
+		if err := p.admit(ctx, claim.Namespace, u.network); err != nil {
+			return u, err
+		}
+	}
+	if u.settings, err = given.Settings(object); err != nil {
+		return u, err
+	}
+	return u, u.check()
+}
+
+func (p *planner) admit(ctx context.Context, namespace string, network *ipam.Network) error {
+	if network.Namespaces.Empty() || p.admitted.Has(network.Name) {
 		return nil
 	}
-	for i, member := range device.Members {
-		links, err := p.linksOf(member, device.Functions[i])
-		if err != nil {
-			return err
-		}
-		for _, link := range links {
-			// GPUs that share a NIC share its child link too.
-			if !slices.ContainsFunc(record.Links, func(l attach.Link) bool { return l.HostName == link.HostName }) {
-				record.Links = append(record.Links, link)
-			}
-		}
+	namespaceLabels, err := p.node.NamespaceLabels(ctx, namespace)
+	if err != nil {
+		return fmt.Errorf("read namespace %s: %w", namespace, err)
 	}
+	if !network.Namespaces.Matches(namespaceLabels) {
+		return fmt.Errorf("RDMANetwork %s does not select namespace %s: name another network, or ask the administrator", network.Name, namespace)
+	}
+	p.admitted.Insert(network.Name)
 	return nil
-}
-
-func (p *planner) linksOf(member publish.Member, function inventory.NIC) ([]attach.Link, error) {
-	names := function.NetdevNames()
-	if len(names) == 0 && member.LinkLayer.NeedsNetdev() {
-		return nil, fmt.Errorf("%s has no network interface on the host: check whether other software has taken it", function.Address)
-	}
-	kind := attach.Moved
-	if member.Mode == v1alpha1.ModeShared {
-		// Only Ethernet has macvlan. InfiniBand and EFA carry RDMA without an interface.
-		if !member.LinkLayer.NeedsNetdev() {
-			return nil, nil
-		}
-		kind = attach.Macvlan
-		if bond := function.Bond(); bond != "" {
-			names = []string{bond}
-		}
-	}
-	var links []attach.Link
-	for port, name := range names {
-		if kind == attach.Moved && p.uplinks.Has(name) {
-			return nil, fmt.Errorf("%s of %s now carries the node's own traffic and is never moved: delete the pod, so that it gets another device", name, function.Address)
-		}
-		links = append(links, attach.Link{Kind: kind, Function: function.Address, Port: port, HostName: name, WantedName: interfaceName(member)})
-	}
-	return links, nil
-}
-
-func interfaceName(member publish.Member) string {
-	if member.Rail == topology.NoRail {
-		return "rdmas0"
-	}
-	return "rdma" + strconv.Itoa(member.Rail)
 }

@@ -22,12 +22,13 @@ func TestAContainerGetsOnlyItsOwnRequestsNodesAndTheHookOnce(t *testing.T) {
 	both := n.container(record.CDIDevice(0), record.CDIDevice(1))
 	testenv.Equal(t, "both requests", []string{"rdma_cm", "uverbs5", "uverbs9"}, nodesOf(both))
 	testenv.Equal(t, "hooks", 1, len(both.Hooks.CreateRuntime))
-	testenv.Equal(t, "hook", []string{"railyard-hook", "--dir", string(n.options.Dir), "--claim", "a"}, both.Hooks.CreateRuntime[0].Args)
+	testenv.Equal(t, "hook", []string{"railyard-hook", "--dir", string(n.options.Dir), "--claim", "a", "--nodes", record.Nodes}, both.Hooks.CreateRuntime[0].Args)
 }
 
 func TestManagementNodesNeedTheClassAndRDMACMIsOptional(t *testing.T) {
 	n := newNode(t)
 	n.sysfs.Remove("class/misc")
+	n.sysfs.Remove(path.Join(n.functions[2].Dir(), "net"))
 	device := n.pair("Shared", "ibs2")
 	plain := n.container(n.prepare(claim("a", device)).CDIDevice(0))
 	testenv.Equal(t, "by default", []string{"uverbs2"}, nodesOf(plain))
@@ -53,7 +54,7 @@ func TestARefusedClaimLeavesNothingBehind(t *testing.T) {
 	}{
 		{withConfig(claim("a", good), byClaim, `"mtuu": 9000`), []string{`unknown field "mtuu"`, "devicesOnly"}},
 		{withConfig(claim("a", good), byClaim, `"managementDevices": true`), []string{"administrator"}},
-		{withConfig(claim("a", good), byClaim, `"network": "training"`), []string{"network", "training"}},
+		{withConfig(claim("a", good), byClaim, `"network": "training"`), []string{"no RDMANetwork training", "create it"}},
 		{claim("a", good, "no-such"), []string{"no device no-such", "delete the pod"}},
 		{claim("a", good, n.pair("Exclusive", "ens1")), []string{"ens1", "node's own traffic"}},
 		{claim("a", good, n.pair("Exclusive", "ibs3")), []string{"0000:74:00.0", "no RDMA device"}},

@@ -13,10 +13,12 @@ import (
 	"sync"
 
 	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 
+	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/attach"
 	"railyard.dev/railyard/internal/hook"
 	"railyard.dev/railyard/internal/publish"
@@ -29,9 +31,17 @@ type Node interface {
 	Device(name string) (publish.Device, bool)
 	// Uplinks names the interfaces that must stay on the host.
 	Uplinks(ctx context.Context) (sets.Set[string], error)
+	// Network returns an RDMANetwork, or nil. It must not be changed.
+	Network(name string) *v1alpha1.RDMANetwork
+	// Blocks returns the addresses that the controller has given the node.
+	Blocks() []v1alpha1.AddressBlock
+	NamespaceLabels(ctx context.Context, name string) (labels.Set, error)
 	// Consumers lists the UIDs of the pods that a claim is reserved for.
 	Consumers(ctx context.Context, claim Claim) ([]types.UID, error)
 }
+
+// ErrNoNetwork means that a claim's RDMANetwork does not exist, or is not known here yet.
+var ErrNoNetwork = errors.New("there is no RDMANetwork")
 
 // Options say where a Preparer reads and writes.
 type Options struct {
@@ -85,6 +95,10 @@ func (p *Preparer) scan(ctx context.Context) (*inventory.Inventory, []*Record, e
 	if err != nil {
 		return nil, nil, err
 	}
+	return p.scanWith(held...)
+}
+
+func (p *Preparer) scanWith(held ...*Record) (*inventory.Inventory, []*Record, error) {
 	found, err := inventory.Scan(p.options.Sysfs)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read sysfs: %w", err)
@@ -100,11 +114,12 @@ func (p *Preparer) Record(ctx context.Context, claim types.UID) (*Record, error)
 	return p.records.load(ctx, claim)
 }
 
-// Prepare makes every check that does not need the pod's namespace, records
-// the claim and writes its CDI spec. If it fails for a new claim, nothing is left.
+// Prepare makes every check that does not need the pod's namespace, leases
+// addresses, records the claim, applies its controls and writes its CDI spec. If
+// it fails for a new claim, nothing is left.
 //
-// It always looks at the hardware afresh and writes the spec again: a reboot
-// empties the CDI directory, and may renumber the device nodes.
+// For a claim that is prepared it keeps what was decided, but looks at the
+// hardware afresh and writes the spec again: device nodes may have been renumbered.
 func (p *Preparer) Prepare(ctx context.Context, claim *resourceapi.ResourceClaim) (*Record, error) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
@@ -113,67 +128,78 @@ func (p *Preparer) Prepare(ctx context.Context, claim *resourceapi.ResourceClaim
 	if err != nil {
 		return nil, err
 	}
+	var record *Record
+	earlier := slices.IndexFunc(held, func(r *Record) bool { return r.Claim.UID == claim.UID })
+	if earlier >= 0 {
+		record, err = held[earlier], held[earlier].refresh(found)
+	} else {
+		record, err = p.plan(ctx, claim, found, held)
+	}
+	if err != nil {
+		return nil, err
+	}
+	record.BootID, record.Pods = p.options.BootID, nil
+	for _, consumer := range claim.Status.ReservedFor {
+		record.Pods = append(record.Pods, consumer.UID)
+	}
+	record.digestNodes()
+	if err := p.records.save(record); err != nil {
+		return nil, err
+	}
+	// An RDMA device that is in the pod cannot be configured from here, and already is.
+	if record.Attachment == nil {
+		err = record.apply()
+	}
+	if err == nil {
+		err = p.writeSpec(record)
+	}
+	if err != nil && earlier < 0 {
+		err = errors.Join(err, record.restore(ctx, held), os.Remove(p.options.Dir.Record(string(claim.UID))))
+	}
+	return record, err
+}
+
+func (p *Preparer) plan(ctx context.Context, claim *resourceapi.ResourceClaim, found *inventory.Inventory, others []*Record) (*Record, error) {
 	uplinks, err := p.node.Uplinks(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("find the node's uplink: %w", err)
 	}
-	var earlier *Record
-	if i := slices.IndexFunc(held, func(r *Record) bool { return r.Claim.UID == claim.UID }); i >= 0 {
-		earlier, held = held[i], slices.Delete(slices.Clone(held), i, i+1)
+	planner := planner{
+		node: p.node, sysfs: p.options.Sysfs, inventory: found, uplinks: uplinks,
+		blocks: p.node.Blocks(), others: others, leased: Leased(others), admitted: sets.New[string](),
 	}
-	planner := planner{inventory: found, uplinks: uplinks, others: held, lookup: p.lookupWith(earlier)}
-	record, err := planner.plan(claim)
-	if err != nil {
-		return nil, err
-	}
-	record.BootID = p.options.BootID
-	if earlier != nil && earlier.Attachment != nil {
-		record.Attachment, record.Links = earlier.Attachment, earlier.Links
-	} else if err := attach.Inspect(record.Links); err != nil {
-		return nil, err
-	}
-
-	if err := p.records.save(record); err != nil {
-		return nil, err
-	}
-	if err := p.cdi.WriteSpec(p.cdiSpec(record), cdiFile(claim.UID)); err != nil {
-		err = fmt.Errorf("write the CDI spec to %s: %w", p.options.CDIDir, err)
-		if earlier == nil {
-			err = errors.Join(err, os.Remove(p.options.Dir.Record(string(claim.UID))))
-		}
-		return nil, err
-	}
-	return record, nil
+	return planner.plan(ctx, claim)
 }
 
-// lookupWith falls back on a claim's earlier record, in case the ledger was lost.
-func (p *Preparer) lookupWith(earlier *Record) func(string) (publish.Device, bool) {
-	return func(name string) (publish.Device, bool) {
-		if device, ok := p.node.Device(name); ok || earlier == nil {
-			return device, ok
-		}
-		for _, device := range earlier.Devices {
-			if device.Name == name {
-				return device.Device, true
+// refresh leaves the nodes of the pod's own RDMA devices, which the attach finds.
+func (r *Record) refresh(found *inventory.Inventory) error {
+	for i := range r.Devices {
+		if device := &r.Devices[i]; !r.ownsAnyOf(device) {
+			if err := device.resolve(found); err != nil {
+				return err
 			}
 		}
-		return publish.Device{}, false
 	}
+	return nil
 }
 
-// Unprepare gives the host its links back and forgets the claim. It needs no
-// hardware to be present, and succeeds for a claim that was never prepared. The
-// record goes last, so that a failed call can be repeated.
+// Unprepare gives the host its devices back, releases the addresses and forgets
+// the claim. It needs no hardware to be present, and succeeds for a claim that was
+// never prepared. The record goes last, so that a failed call can be repeated.
 func (p *Preparer) Unprepare(ctx context.Context, claim types.UID) error {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 
-	record, err := p.records.load(ctx, claim)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	held, err := p.records.current(ctx)
+	if err != nil {
 		return err
 	}
-	if err == nil && record.BootID == p.options.BootID {
+	if i := slices.IndexFunc(held, func(r *Record) bool { return r.Claim.UID == claim }); i >= 0 {
+		record := held[i]
 		if err := p.detach(ctx, record); err != nil {
+			return err
+		}
+		if err := record.restore(ctx, slices.Delete(held, i, i+1)); err != nil {
 			return err
 		}
 	}
@@ -187,4 +213,17 @@ func (p *Preparer) Unprepare(ctx context.Context, claim types.UID) error {
 		return err
 	}
 	return nil
+}
+
+// NeedEarlyAttach lists a pod's claims whose device nodes are known only once
+// they are attached. It takes no lock, as the runtime asks about every pod.
+func (p *Preparer) NeedEarlyAttach(ctx context.Context, pod string) ([]types.UID, error) {
+	held, err := p.records.current(ctx)
+	var claims []types.UID
+	for _, record := range held {
+		if len(record.OwnRDMA) > 0 && slices.Contains(record.Pods, types.UID(pod)) {
+			claims = append(claims, record.Claim.UID)
+		}
+	}
+	return claims, err
 }

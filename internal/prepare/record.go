@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"railyard.dev/railyard/internal/attach"
@@ -25,10 +27,14 @@ import (
 // able to read its JSON form.
 type Record struct {
 	hook.State
+	Controls
 
 	Claim   Claim         `json:"claim"`
 	Devices []Device      `json:"devices"`
 	Links   []attach.Link `json:"links,omitempty"`
+	OwnRDMA []OwnRDMA     `json:"ownRDMA,omitempty"`
+	// Pods are those that the claim was reserved for when it was prepared.
+	Pods []types.UID `json:"pods,omitempty"`
 }
 
 // Claim identifies a ResourceClaim.
@@ -51,6 +57,9 @@ type Device struct {
 	ShareID     *types.UID `json:"shareID,omitempty"`
 	AdminAccess bool       `json:"adminAccess,omitempty"`
 	DevicesOnly bool       `json:"devicesOnly,omitempty"`
+	Management  bool       `json:"management,omitempty"`
+	// Confined is set if only the namespace that has the RDMA devices can open them.
+	Confined bool `json:"confined,omitempty"`
 	// Functions holds each member as it was when the claim was prepared. The
 	// host cannot see all of that while a pod has it.
 	Functions []inventory.NIC        `json:"functions"`
@@ -60,6 +69,24 @@ type Device struct {
 // LinksOf returns the links through which a function reaches the pod.
 func (r *Record) LinksOf(function inventory.Address) []attach.Link {
 	return slices.DeleteFunc(slices.Clone(r.Links), func(l attach.Link) bool { return l.Function != function })
+}
+
+// Leased returns the addresses that some claims hold.
+func Leased(records []*Record) sets.Set[netip.Addr] {
+	leased := sets.New[netip.Addr]()
+	for _, record := range records {
+		for _, link := range record.Links {
+			for _, address := range link.Addresses {
+				leased.Insert(address.Prefix.Addr())
+			}
+		}
+	}
+	return leased
+}
+
+// exclusive reports whether the claim puts anything into a pod's namespace.
+func (r *Record) exclusive() bool {
+	return len(r.Links) > 0 || len(r.OwnRDMA) > 0
 }
 
 // records is the directory of claim records.
@@ -110,28 +137,4 @@ func (s records) current(ctx context.Context) ([]*Record, error) {
 		}
 	}
 	return all, nil
-}
-
-// restoreHeld puts back into an inventory what the host cannot see of functions
-// that are in pods, so that they keep their place in the slices.
-func restoreHeld(found *inventory.Inventory, held []*Record) {
-	for _, record := range held {
-		for _, device := range record.Devices {
-			for _, saved := range device.Functions {
-				inPod := func(l attach.Link) bool { return l.Kind == attach.Moved && l.InPod != nil }
-				if function := found.Function(saved.Address); function != nil && slices.ContainsFunc(record.LinksOf(saved.Address), inPod) {
-					restorePorts(function, saved)
-				}
-			}
-		}
-	}
-}
-
-func restorePorts(function *inventory.NIC, saved inventory.NIC) {
-	for d := range min(len(function.RDMADevices), len(saved.RDMADevices)) {
-		ports, savedPorts := function.RDMADevices[d].Ports, saved.RDMADevices[d].Ports
-		for p := range min(len(ports), len(savedPorts)) {
-			ports[p].Netdev = savedPorts[p].Netdev
-		}
-	}
 }

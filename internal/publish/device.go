@@ -9,7 +9,6 @@ import (
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/pkg/inventory"
-	"railyard.dev/railyard/pkg/topology"
 )
 
 // Type is the kind of thing that a published device stands for.
@@ -53,10 +52,19 @@ type Member struct {
 	Mode        v1alpha1.Mode         `json:"mode"`
 	Role        v1alpha1.Role         `json:"role"`
 	Rail        int                   `json:"rail"`
+	// Soft is set if the RDMA device is made for the pod, in software.
+	Soft bool `json:"soft,omitempty"`
+	// Network and MTU are the policy's, for claims that set none.
+	Network string `json:"network,omitempty"`
+	MTU     int    `json:"mtu,omitempty"`
 }
 
-func newMember(nic *topology.NIC, function inventory.NIC, mode v1alpha1.Mode) Member {
+func (s *supply) member(function inventory.NIC, mode v1alpha1.Mode) Member {
+	nic := s.nic
 	return Member{
+		Soft:        function.Soft,
+		Network:     s.rule.Network,
+		MTU:         int(s.rule.MTU),
 		Function:    function.PCIFunction,
 		RDMADevices: function.RDMANames(),
 		PF:          nic.Address,

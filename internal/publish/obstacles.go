@@ -35,9 +35,14 @@ func (o *Offer) nicObstacle(s *supply) *obstacle {
 		return why
 	}
 	nic := s.nic
+	if why := o.kernelObstacle(s); why != nil {
+		return why
+	}
 	switch {
-	case o.node.Inventory.NetnsMode == inventory.NetnsExclusive:
-		return &obstacle{"ExclusiveNetnsMode", "in this RDMA netns mode only hostNetwork pods can use it, through the class rdma-hca: boot with ib_core.netns_mode=1"}
+	case o.node.Changing.Has(nic.Address):
+		return &obstacle{"Provisioning", "its VFs or MTU are about to change, so it takes no new claims"}
+	case !nic.Up() && slices.ContainsFunc(nic.Ports(), func(p inventory.Port) bool { return p.Initializing }):
+		return &obstacle{"WaitingForSubnetManager", "its link is up and no subnet manager has configured it: check that one runs on the fabric"}
 	case !nic.Up():
 		return &obstacle{"LinkDown", "no port is active: check the cable, the switch, and that the interface is up or the subnet manager runs"}
 	case s.mode != v1alpha1.ModeShared && nic.Bond() != "":
@@ -52,6 +57,24 @@ func (o *Offer) nicObstacle(s *supply) *obstacle {
 		return o.exclusiveObstacle(nic)
 	}
 	return sharedObstacle(nic)
+}
+
+// kernelObstacle covers what the node's kernel cannot do with a NIC in its mode.
+func (o *Offer) kernelObstacle(s *supply) *obstacle {
+	exclusive := o.node.Inventory.NetnsMode == inventory.NetnsExclusive
+	switch {
+	case s.nic.Soft && o.node.SoftRoCELacks != "":
+		return &obstacle{"SoftRoCEUnavailable", o.node.SoftRoCELacks}
+	case s.nic.Soft:
+		// Each pod gets an RDMA device of its own, made in its namespace.
+	case s.nic.RDMADevices[0].Virtual:
+		return &obstacle{"HostSoftDevice", "its RDMA device is the host's own software one, which serves only rdma-hca: delete that, and set softRoCE in a policy"}
+	case exclusive && s.nic.LinkLayer == v1alpha1.LinkLayerEFA:
+		return &obstacle{"ExclusiveNetnsMode", "an EFA device cannot change namespace, so it serves only rdma-hca: boot with ib_core.netns_mode=1"}
+	case exclusive && s.mode == v1alpha1.ModeShared:
+		return &obstacle{"ExclusiveNetnsMode", "in this RDMA netns mode a device serves one namespace: set mode VF or Exclusive, or boot with ib_core.netns_mode=1"}
+	}
+	return nil
 }
 
 func noNetdev() *obstacle {
@@ -95,9 +118,11 @@ func (o *Offer) vfObstacle(pf *topology.NIC, vf inventory.NIC) *obstacle {
 		return &obstacle{"NoRDMADevice", fmt.Sprintf("this VF is bound to %s and has no RDMA device on the host: bind its PF's driver", vf.Driver)}
 	case len(vf.NetdevNames()) == 0 && (pf.LinkLayer.NeedsNetdev() || len(pf.NetdevNames()) > 0):
 		return noNetdev()
+	case vf.RDMADevices[0].NoGUID:
+		return &obstacle{"NoGUID", "this VF has no GUID, which connections need: set numVFs in a policy, and it is given one"}
 	case !vf.Up() && !pf.LinkLayer.NeedsNetdev():
 		// An Ethernet VF's port follows its interface, which is down until a pod gets it.
-		return &obstacle{"LinkDown", "this VF's port is down while its PF's is up: give it a GUID, and turn on the subnet manager's virtualisation"}
+		return &obstacle{"WaitingForSubnetManager", "this VF has a GUID and its port is not active: turn on virtualisation in the subnet manager"}
 	}
 	return o.moveObstacle(vf)
 }

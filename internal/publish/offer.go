@@ -41,8 +41,12 @@ type Node struct {
 	Previous     *topology.Layout
 	Policy       policy.Node
 	// Uplinks names the interfaces that must stay on the host.
-	Uplinks  sets.Set[string]
-	Settings Settings
+	Uplinks sets.Set[string]
+	// Changing holds the NICs that are waiting to be provisioned.
+	Changing sets.Set[inventory.Address]
+	// SoftRoCELacks, if not empty, says what the node lacks for Soft-RoCE, and the fix.
+	SoftRoCELacks string
+	Settings      Settings
 }
 
 // Offer is what a node can publish.
@@ -58,6 +62,7 @@ type Offer struct {
 
 // NewOffer lays a node out and divides its NICs into devices.
 func NewOffer(node Node) *Offer {
+	node.Inventory = node.Policy.WithSoftRoCE(node.Inventory)
 	o := &Offer{
 		Layout: topology.Pair(node.Inventory, topology.Options{
 			File:     node.TopologyFile,
@@ -148,7 +153,7 @@ func (o *Offer) addPlain(s *supply) {
 	o.addShared(Device{
 		Name:    "share-" + label(s.nic.Address),
 		Type:    TypePlain,
-		Members: []Member{newMember(s.nic, s.nic.NIC, v1alpha1.ModeShared)},
+		Members: []Member{s.member(s.nic.NIC, v1alpha1.ModeShared)},
 	}, s.spareShares)
 }
 
@@ -159,8 +164,8 @@ func (o *Offer) addHost() {
 	anyUp := false
 	for _, nic := range o.Layout.NICs {
 		s := o.supplies[nic.Address]
-		if nic.Role == v1alpha1.RoleCompute && s.mode != v1alpha1.ModeExclusive && o.ownershipObstacle(s) == nil {
-			members = append(members, newMember(s.nic, nic.NIC, v1alpha1.ModeShared))
+		if nic.Role == v1alpha1.RoleCompute && s.mode != v1alpha1.ModeExclusive && !nic.Soft && o.ownershipObstacle(s) == nil {
+			members = append(members, s.member(nic.NIC, v1alpha1.ModeShared))
 			anyUp = anyUp || nic.Up()
 		}
 	}

@@ -46,7 +46,7 @@ func (o *Offer) newSupply(nic *topology.NIC) *supply {
 	case v1alpha1.ModeShared:
 		o.divideShares(s)
 	case v1alpha1.ModeExclusive:
-		whole := newMember(nic, nic.NIC, s.mode)
+		whole := s.member(nic.NIC, s.mode)
 		if len(nic.GPUs) == 0 {
 			s.spare = []Member{whole}
 		} else {
@@ -64,7 +64,7 @@ func (o *Offer) divideVFs(s *supply) {
 			o.withhold(vf.Address, why)
 			continue
 		}
-		member := newMember(s.nic, vf, v1alpha1.ModeVF)
+		member := s.member(vf, v1alpha1.ModeVF)
 		if i < len(s.nic.GPUs) {
 			s.reserved[s.nic.GPUs[i]] = member
 		} else {
@@ -87,7 +87,7 @@ func (o *Offer) divideShares(s *supply) {
 	}
 	for _, gpu := range s.nic.GPUs {
 		if room > 0 {
-			s.reserved[gpu] = newMember(s.nic, s.nic.NIC, v1alpha1.ModeShared)
+			s.reserved[gpu] = s.member(s.nic.NIC, v1alpha1.ModeShared)
 			room--
 		}
 	}

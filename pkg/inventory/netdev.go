@@ -82,7 +82,7 @@ func (s *scanner) chooseNetdev(candidates []string, layer v1alpha1.LinkLayer, po
 }
 
 func (s *scanner) netdev(dir string) *Netdev {
-	netdev := &Netdev{Name: path.Base(dir)}
+	netdev := &Netdev{Name: path.Base(dir), MTU: s.number(0, dir, "mtu")}
 	if master := s.follow(dir, "master"); master != "" {
 		netdev.Master = path.Base(master)
 		netdev.MasterKind = s.uevent(master, "DEVTYPE")

@@ -16,8 +16,8 @@ type unusable struct{ reason, message string }
 // rdmaDevice reads the RDMA device in dir, which lies below the PCI function
 // in functionDir.
 func (s *scanner) rdmaDevice(functionDir, dir string, physical bool) (RDMADevice, v1alpha1.LinkLayer, *unusable) {
-	device := RDMADevice{Name: path.Base(dir)}
-	// The parent is the PCI function or an auxiliary device below it.
+	device := RDMADevice{Name: path.Base(dir), NoGUID: s.text(dir, "node_guid") == "0000:0000:0000:0000", Virtual: functionAbove(dir) == ""}
+	// The parent is the PCI function, an auxiliary device below it, or devices/virtual.
 	parent := path.Dir(path.Dir(dir))
 
 	verbs := s.charDevicesOf(device.Name, path.Join(parent, "infiniband_verbs"))
@@ -75,7 +75,8 @@ func (s *scanner) ports(dir string) []Port {
 		if err != nil {
 			continue
 		}
-		port := Port{Number: number, Active: strings.HasPrefix(s.text(dir, "ports", name, "state"), "4:")}
+		state, _, _ := strings.Cut(s.text(dir, "ports", name, "state"), ":")
+		port := Port{Number: number, Active: state == "4", Initializing: state == "2" || state == "3"}
 		if port.Active {
 			gbps, _, _ := strings.Cut(s.text(dir, "ports", name, "rate"), " ")
 			if rate, err := strconv.ParseFloat(gbps, 64); err == nil {

@@ -55,6 +55,8 @@ func Scan(fsys fs.FS) (*Inventory, error) {
 			inventory.GPUs = append(inventory.GPUs, s.function(dir))
 		case s.expectsRDMA(dir):
 			s.skipWithoutRDMA(dir)
+		case s.class(dir) == classEthernet:
+			inventory.Ethernet = append(inventory.Ethernet, s.withVFs(dir, s.softNIC(dir), s.softNIC))
 		}
 	}
 	inventory.Skipped = s.skipped
@@ -74,6 +76,12 @@ func (s *scanner) findRDMADevices() error {
 	for _, name := range names {
 		dir := s.follow(class, name)
 		function := functionAbove(dir)
+		if strings.HasPrefix(name, SoftRoCEPrefix) {
+			continue
+		}
+		if netdev := s.text(dir, "parent"); function == "" && netdev != "" {
+			function = functionAbove(s.follow("class/net", netdev))
+		}
 		if function == "" {
 			s.skip(name, "NotPCI", "it does not link to a PCI function, so it has no place in the topology")
 			continue
@@ -120,12 +128,17 @@ func (s *scanner) physicalFunction(dir string) (NIC, bool) {
 		s.skip(string(nic.Address), "NVSwitchManagement", "it manages the NVSwitches and is not on the network")
 		return NIC{}, false
 	}
+	return s.withVFs(dir, nic, func(vfDir string) NIC { return s.nic(vfDir, false) }), true
+}
+
+func (s *scanner) withVFs(dir string, nic NIC, read func(dir string) NIC) NIC {
+	nic.MaxVFs = s.number(0, dir, "sriov_totalvfs")
 	for i := 0; ; i++ {
 		vfDir := s.follow(dir, "virtfn"+strconv.Itoa(i))
 		if vfDir == "" {
-			return nic, true
+			return nic
 		}
-		vf := s.nic(vfDir, false)
+		vf := read(vfDir)
 		vf.LinkLayer = nic.LinkLayer
 		nic.VFs = append(nic.VFs, vf)
 	}

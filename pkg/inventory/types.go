@@ -1,6 +1,10 @@
 package inventory
 
-import "railyard.dev/railyard/api/v1alpha1"
+import (
+	"cmp"
+
+	"railyard.dev/railyard/api/v1alpha1"
+)
 
 // NoNUMANode stands for a NUMA node that the firmware does not report.
 const NoNUMANode = -1
@@ -19,7 +23,10 @@ type Inventory struct {
 	GPUs []PCIFunction
 	// NICs holds the RDMA functions that are not VFs of a function on this
 	// machine. A VF passed into a virtual machine is a NIC there.
-	NICs      []NIC
+	NICs []NIC
+	// Ethernet holds the network functions that have no RDMA device, in the form
+	// that they take with Soft-RoCE.
+	Ethernet  []NIC
 	NetnsMode NetnsMode
 	// ConnectionManager is rdma_cm, or nil while rdma_ucm is not loaded.
 	ConnectionManager *CharDevice
@@ -53,12 +60,21 @@ type NIC struct {
 	// VFs are in the order of their indices. One that is unbound, or whose
 	// RDMA device is in another namespace, has no RDMADevices.
 	VFs []NIC `json:"vfs,omitempty"`
+	// MaxVFs is the firmware's limit, and zero where SR-IOV is off.
+	MaxVFs int `json:"maxVFs,omitempty"`
+	// Soft is set if the RDMA device is yet to be made in software. There is then
+	// one entry in RDMADevices, with a port and no name.
+	Soft bool `json:"soft,omitempty"`
 }
 
 // RDMADevice is an entry of /sys/class/infiniband.
 type RDMADevice struct {
 	Name  string     `json:"name"`
 	Verbs CharDevice `json:"verbs"`
+	// NoGUID is set for a node GUID of zero, as a new VF has.
+	NoGUID bool `json:"noGUID,omitempty"`
+	// Virtual is set for an rxe or siw device that the host made on the function's interface.
+	Virtual bool `json:"virtual,omitempty"`
 	// Management holds the umad and issm nodes.
 	Management []CharDevice `json:"management,omitempty"`
 	Ports      []Port       `json:"ports,omitempty"`
@@ -75,6 +91,8 @@ type CharDevice struct {
 type Port struct {
 	Number int  `json:"number"`
 	Active bool `json:"active"`
+	// Initializing is set while the link is up and no subnet manager has configured it.
+	Initializing bool `json:"initializing,omitempty"`
 	// RateMbps is zero unless the port is active, as a port that is down
 	// reports a placeholder.
 	RateMbps int `json:"rateMbps,omitempty"`
@@ -89,6 +107,7 @@ type Port struct {
 // Netdev is a port's network interface.
 type Netdev struct {
 	Name string `json:"name"`
+	MTU  int    `json:"mtu,omitempty"`
 	// Borrowed is set if it belongs to another PCI function, as on eRDMA.
 	Borrowed bool `json:"borrowed,omitempty"`
 	// Master is the interface that it is enslaved to, and MasterKind that
@@ -129,7 +148,9 @@ func (n NIC) RateMbps() int {
 func (n NIC) RDMANames() []string {
 	var names []string
 	for _, device := range n.RDMADevices {
-		names = append(names, device.Name)
+		if device.Name != "" {
+			names = append(names, device.Name)
+		}
 	}
 	return names
 }
@@ -157,8 +178,12 @@ func (n NIC) Bond() string {
 
 // Function returns the NIC or VF with the given address, or nil.
 func (inv *Inventory) Function(address Address) *NIC {
-	for i := range inv.NICs {
-		nic := &inv.NICs[i]
+	return cmp.Or(findFunction(inv.NICs, address), findFunction(inv.Ethernet, address))
+}
+
+func findFunction(nics []NIC, address Address) *NIC {
+	for i := range nics {
+		nic := &nics[i]
 		if nic.Address == address {
 			return nic
 		}

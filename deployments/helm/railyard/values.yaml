@@ -12,6 +12,10 @@ kubeletDir: /var/lib/kubelet
 cdiDir: /var/run/cdi
 # The host directory that the hook is copied to. Set it if kubeletDir is mounted noexec.
 hookDir: ""
+# The directory of the runtime's NRI socket. Soft-RoCE and the exclusive RDMA netns mode use it.
+nriDir: /var/run/nri
+# The directory in which the runtime keeps pods' network namespaces.
+netnsDir: /var/run/netns
 # The host's sysfs.
 sysfsDir: /sys
 

@@ -55,9 +55,17 @@ func addNodes(seen *report.Report) error {
 func addInterfaces(seen *report.Report) error {
 	all, err := net.Interfaces()
 	for _, link := range all {
-		if link.Name != "lo" && link.Name != "eth0" {
-			seen.Interfaces = append(seen.Interfaces, report.Interface{Name: link.Name, MAC: link.HardwareAddr.String(), Up: link.Flags&net.FlagUp != 0})
+		if link.Name == "lo" || link.Name == "eth0" {
+			continue
 		}
+		entry := report.Interface{Name: link.Name, MAC: link.HardwareAddr.String(), Up: link.Flags&net.FlagUp != 0, MTU: link.MTU}
+		addresses, _ := link.Addrs()
+		for _, address := range addresses {
+			if !strings.HasPrefix(address.String(), "fe80:") {
+				entry.Addresses = append(entry.Addresses, address.String())
+			}
+		}
+		seen.Interfaces = append(seen.Interfaces, entry)
 	}
 	slices.SortFunc(seen.Interfaces, func(a, b report.Interface) int { return strings.Compare(a.Name, b.Name) })
 	return err

@@ -19,6 +19,8 @@ func main() {
 	hold := flag.Bool("hold", false, "keep running, and answer other probes")
 	failOnce := flag.String("fail-once", "", "exit with an error unless this `file` exists, and create it")
 	reach := flag.String("reach", "", "print the name of another pod that answers on this `interface`")
+	from := flag.String("from", "", "send to the -to address from this `address`, and print who answers and the way")
+	to := flag.String("to", "", "see -from")
 	flag.Parse()
 	log.SetFlags(0)
 
@@ -31,6 +33,12 @@ func main() {
 		peer, err := findPeer(*reach)
 		check(err)
 		fmt.Println(peer)
+		return
+	}
+	if *to != "" {
+		answer, err := ask(*from, *to)
+		check(err)
+		fmt.Println(answer)
 		return
 	}
 	seen, err := look()

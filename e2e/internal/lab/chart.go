@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -23,6 +24,7 @@ func (l *Lab) Upgrade(ctx context.Context, values ...string) error {
 	args := []string{
 		"upgrade", "--install", "railyard", "./deployments/helm/railyard", "--namespace=" + Namespace, "--create-namespace",
 		"--set=image.pullPolicy=Never,kubeletDir=" + KubeletDir + ",cdiDir=" + CDIDir + ",sysfsDir=" + SysfsDir,
+		`--set=controller.nodeSelector.kubernetes\.io/hostname=` + NodeName,
 	}
 	for _, value := range append(l.options.Values, values...) {
 		args = append(args, "--set="+value)
@@ -33,25 +35,25 @@ func (l *Lab) Upgrade(ctx context.Context, values ...string) error {
 	return l.Until(ctx, func() error { return l.RailyardReady(ctx) })
 }
 
-// RailyardReady returns nil if the chart's current pods are ready and the node has reported.
+// RailyardReady returns nil if the chart's current pods are ready and every node has reported.
 func (l *Lab) RailyardReady(ctx context.Context) error {
 	var plugin appsv1.DaemonSet
 	var controller appsv1.Deployment
-	var node v1alpha1.RDMANode
+	var nodes v1alpha1.RDMANodeList
 	if err := errors.Join(
 		l.Client.Get(ctx, client.ObjectKey{Namespace: Namespace, Name: "railyard-plugin"}, &plugin),
 		l.Client.Get(ctx, client.ObjectKey{Namespace: Namespace, Name: "railyard-controller"}, &controller),
-		l.Client.Get(ctx, client.ObjectKey{Name: NodeName}, &node),
+		l.Client.List(ctx, &nodes),
 	); err != nil {
 		return err
 	}
 	switch {
-	case plugin.Status.ObservedGeneration != plugin.Generation || plugin.Status.UpdatedNumberScheduled != 1 || plugin.Status.NumberReady != 1:
+	case plugin.Status.ObservedGeneration != plugin.Generation || int(plugin.Status.UpdatedNumberScheduled) != l.nodeCount() || int(plugin.Status.NumberReady) != l.nodeCount():
 		return fmt.Errorf("the plugin is not ready: %+v", plugin.Status)
 	case controller.Status.ReadyReplicas == 0:
 		return fmt.Errorf("the controller is not ready: %+v", controller.Status)
-	case len(node.Status.Conditions) == 0:
-		return errors.New("the RDMANode has no status")
+	case len(nodes.Items) != l.nodeCount() || slices.ContainsFunc(nodes.Items, func(n v1alpha1.RDMANode) bool { return len(n.Status.Conditions) == 0 }):
+		return errors.New("an RDMANode has no status")
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -30,14 +31,17 @@ const (
 )
 
 func (l *Lab) startControlPlane(ctx context.Context) error {
-	if err := errors.Join(l.writeCredentials(), l.connect()); err != nil {
+	if err := l.writeCredentials(); err != nil {
+		return err
+	}
+	if err := errors.Join(l.connect(), l.writeFiles(l.credentials[0])); err != nil {
 		return err
 	}
 	gates := "--feature-gates=" + l.options.FeatureGates
 	if err := errors.Join(
 		l.spawn("etcd", "--data-dir=/var/lib/etcd", "--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379",
 			"--listen-peer-urls=http://127.0.0.1:2380", "--initial-advertise-peer-urls=http://127.0.0.1:2380", "--initial-cluster=default=http://127.0.0.1:2380"),
-		l.spawn("kube-apiserver", gates, "--etcd-servers=http://127.0.0.1:2379", "--secure-port="+apiPort, "--advertise-address="+nodeIP,
+		l.spawn("kube-apiserver", gates, "--etcd-servers=http://127.0.0.1:2379", "--secure-port="+apiPort, "--advertise-address="+nodeIP(0),
 			"--service-cluster-ip-range=10.96.0.0/24", "--tls-cert-file="+servingCert, "--tls-private-key-file="+servingKey,
 			"--token-auth-file="+tokenFile, "--authorization-mode=Node,RBAC", "--allow-privileged",
 			"--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
@@ -53,12 +57,12 @@ func (l *Lab) startControlPlane(ctx context.Context) error {
 	return errors.Join(
 		l.spawn("kube-scheduler", common...),
 		l.spawn("kube-controller-manager", append(common, "--root-ca-file="+servingCert, "--service-account-private-key-file="+accountKey,
-			"--kube-api-qps=200", "--kube-api-burst=400", "--controllers=*,-persistentvolume-binder-controller,-persistentvolume-attach-detach-controller")...),
+			"--node-monitor-grace-period=5m", "--kube-api-qps=200", "--kube-api-burst=400", "--controllers=*,-persistentvolume-binder-controller,-persistentvolume-attach-detach-controller")...),
 	)
 }
 
 func (l *Lab) writeCredentials() error {
-	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", []net.IP{net.ParseIP(serviceIP)}, nil)
+	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", []net.IP{net.ParseIP(serviceIP), net.ParseIP(nodeIP(0))}, nil)
 	if err != nil {
 		return err
 	}
@@ -66,15 +70,20 @@ func (l *Lab) writeCredentials() error {
 	if err != nil {
 		return err
 	}
-	adminToken, kubeletToken := rand.Text(), rand.Text()
-	inside := net.JoinHostPort("127.0.0.1", apiPort)
+	adminToken := rand.Text()
+	tokens := []string{adminToken + ",admin,admin,system:masters\n"}
+	inside := net.JoinHostPort(nodeIP(0), apiPort)
 	admin, adminErr := newKubeconfig(inside, certificate, adminToken)
-	kubelet, kubeletErr := newKubeconfig(inside, certificate, kubeletToken)
 	l.Kubeconfig, err = newKubeconfig(l.apiAddress, certificate, adminToken)
-	return errors.Join(adminErr, kubeletErr, err, l.writeFiles(map[string]string{
-		servingCert: string(certificate), servingKey: string(key), accountKey: string(signingKey),
-		kubeconfig: string(admin), kubeletKubeconfig: string(kubelet),
-		tokenFile: fmt.Sprintf("%s,admin,admin,system:masters\n%s,system:node:%s,kubelet,system:nodes\n", adminToken, kubeletToken, NodeName),
+	for node := range l.nodeCount() {
+		token := rand.Text()
+		tokens = append(tokens, fmt.Sprintf("%s,system:node:%s,%[2]s,system:nodes\n", token, nodeName(node)))
+		kubelet, kubeletErr := newKubeconfig(inside, certificate, token)
+		err = errors.Join(err, kubeletErr)
+		l.credentials = append(l.credentials, map[string]string{kubeconfig: string(admin), kubeletKubeconfig: string(kubelet)})
+	}
+	return errors.Join(adminErr, err, l.writeFiles(map[string]string{
+		servingCert: string(certificate), servingKey: string(key), accountKey: string(signingKey), tokenFile: strings.Join(tokens, ""),
 	}))
 }
 

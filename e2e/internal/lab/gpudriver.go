@@ -27,20 +27,6 @@ import (
 
 const gpuDriverName = "railyard-lab-gpu-driver"
 
-func (l *Lab) startGPUDriver(ctx context.Context) error {
-	for _, class := range sim.GPUClasses() {
-		if err := l.Client.Create(ctx, class); err != nil {
-			return err
-		}
-	}
-	if len(l.options.Machine.GPUs) == 0 {
-		return nil
-	}
-	cmd := l.command(context.WithoutCancel(ctx), gpuDriverName)
-	cmd.Path, cmd.Args = "/proc/self/exe", []string{gpuDriverName}
-	return l.supervise("gpu-driver", cmd)
-}
-
 // gpuDriver stands in for a vendor's DRA driver. A GPU reaches a container as a
 // variable that holds its PCI address.
 type gpuDriver struct{ name string }
@@ -50,10 +36,14 @@ func runGPUDriver() error {
 	if err != nil {
 		return err
 	}
-	slice := sim.GPUSlices(NodeName, found.GPUs)[0].Spec
+	node, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	slice := sim.GPUSlices(node, found.GPUs)[0].Spec
 	driver := gpuDriver{name: slice.Driver}
 	dir := filepath.Join(KubeletDir, "plugins", driver.name)
-	if err := errors.Join(os.MkdirAll(dir, 0o755), driver.writeSpec(slice.Devices)); err != nil {
+	if err := errors.Join(os.MkdirAll(dir, 0o755), os.MkdirAll(filepath.Join(KubeletDir, "plugins_registry"), 0o755), driver.writeSpec(slice.Devices)); err != nil {
 		return err
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
@@ -61,14 +51,14 @@ func runGPUDriver() error {
 		return err
 	}
 	ctx := context.Background()
-	helper, err := kubeletplugin.Start(ctx, driver, kubeletplugin.DriverName(driver.name), kubeletplugin.NodeName(NodeName),
+	helper, err := kubeletplugin.Start(ctx, driver, kubeletplugin.DriverName(driver.name), kubeletplugin.NodeName(node),
 		kubeletplugin.KubeClient(kubernetes.NewForConfigOrDie(config)), kubeletplugin.HealthService(false),
 		kubeletplugin.RegistrarDirectoryPath(filepath.Join(KubeletDir, "plugins_registry")), kubeletplugin.PluginDataDirectoryPath(dir))
 	if err != nil {
 		return err
 	}
 	pool := resourceslice.Pool{Slices: []resourceslice.Slice{{Devices: slice.Devices}}}
-	if err := helper.PublishResources(ctx, resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{NodeName: pool}}); err != nil {
+	if err := helper.PublishResources(ctx, resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{node: pool}}); err != nil {
 		return err
 	}
 	select {}

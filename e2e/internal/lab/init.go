@@ -28,6 +28,8 @@ const (
 
 // initConfig is the first line of init's standard input.
 type initConfig struct {
+	// Index is the node's.
+	Index   int
 	Machine machine.Machine
 	// Programs maps names to paths.
 	Programs map[string]string
@@ -81,10 +83,15 @@ func setUp(config initConfig) error {
 			return err
 		}
 	}
-	if err := unix.Sethostname([]byte(NodeName)); err != nil {
+	if err := unix.Sethostname([]byte(nodeName(config.Index))); err != nil {
 		return fmt.Errorf("set the host name: %w", err)
 	}
-	return errors.Join(createUplink(), createHardware(config.Machine))
+	fabric, err := openFabric(config.Index)
+	if err != nil {
+		return fmt.Errorf("open the fabric's namespace: %w", err)
+	}
+	defer fabric.Close()
+	return errors.Join(createUplink(fabric, config.Index), createHardware(fabric, config.Index, config.Machine))
 }
 
 // announceReady closes the pipe that the parent is reading, and logs to a file from then on.

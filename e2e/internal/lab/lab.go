@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package lab runs a real one-node Kubernetes cluster with Railyard's chart.
+// Package lab runs a real Kubernetes cluster with Railyard's chart.
 //
 // Everything runs in network, mount and PID namespaces of its own, and keeps its
 // files in memory. So it reaches nothing outside, and ends with one process.
@@ -15,6 +15,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
+	"strings"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
@@ -28,6 +30,7 @@ import (
 
 // Names and paths inside the lab.
 const (
+	// NodeName is the first node's, which also runs the control plane.
 	NodeName = "node-0"
 	// Namespace is the one that the chart is installed in.
 	Namespace = "railyard-system"
@@ -42,7 +45,6 @@ const (
 	binDir     = workDir + "/bin"
 	logDir     = workDir + "/log"
 	kubeconfig = workDir + "/admin.kubeconfig"
-	nodeIP     = "192.0.2.10"
 	// serviceIP is the kubernetes Service's. The node has it as its own, in place of kube-proxy.
 	serviceIP = "10.96.0.1"
 	apiPort   = "443"
@@ -50,7 +52,11 @@ const (
 
 // Options describe a lab.
 type Options struct {
-	Machine machine.Machine
+	// Machine is the hardware of the first node and of MoreNodes.
+	Machine   machine.Machine
+	MoreNodes int
+	// Guests are further nodes, in virtual machines.
+	Guests []Guest
 	// FeatureGates go to every Kubernetes program, as in "A=true,B=true".
 	FeatureGates string
 	// Values are the chart's, as for helm --set.
@@ -68,8 +74,12 @@ type Lab struct {
 	// Kubeconfig reaches the API server from outside, through a port on the loopback address.
 	Kubeconfig []byte
 
-	options Options
-	store   *programs.Store
+	// more holds the sandboxes of Options.MoreNodes.
+	more []*sandbox
+	// credentials are the files that every node needs, by path.
+	credentials []map[string]string
+	options     Options
+	store       *programs.Store
 }
 
 func init() {
@@ -81,7 +91,7 @@ func init() {
 // as some of their processes. In those it does not return.
 func Main() {
 	log.SetLogger(klog.Background())
-	role, ok := map[string]func() error{initName: runInit, gpuDriverName: runGPUDriver}[os.Args[0]]
+	role, ok := map[string]func() error{initName: runInit, gpuDriverName: runGPUDriver}[filepath.Base(os.Args[0])]
 	if !ok {
 		return
 	}
@@ -105,24 +115,29 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 			return nil, err
 		}
 	}
+	if len(options.Guests) > 0 {
+		// This may take minutes, so it is done before anything is started.
+		if _, err := l.store.GuestRoot(ctx); err != nil {
+			return nil, err
+		}
+	}
 	images, err := l.buildImages(ctx)
 	if err != nil {
 		return nil, err
 	}
-	l.sandbox, err = newSandbox(l.store.Root, initConfig{Machine: options.Machine, Programs: paths, KeepDirs: []string{l.store.Root, l.store.Cache}})
-	if err != nil {
+	config := initConfig{Machine: options.Machine, Programs: paths, KeepDirs: []string{l.store.Root, l.store.Cache}}
+	if l.sandbox, err = newSandbox(l.store.Root, config, nil); err != nil {
 		return nil, err
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 8*time.Minute)
 	defer cancel()
 	for _, step := range []struct {
 		title string
 		run   func(context.Context) error
 	}{
 		{"Starting etcd, the API server, the controller manager and the scheduler", l.startControlPlane},
-		{"Starting containerd and the kubelet", func(ctx context.Context) error { return l.startNode(ctx, images) }},
-		{"Starting the stand-in GPU driver", l.startGPUDriver},
+		{"Starting containerd, the kubelet and the stand-in GPU driver", func(ctx context.Context) error { return l.startNodes(ctx, config, images) }},
 		{"Installing the Helm chart", l.installChart},
 	} {
 		fmt.Fprintln(options.Progress, step.title)
@@ -135,6 +150,31 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 	}
 	return l, nil
 }
+
+// Stop ends every process of the lab, and returns once nothing is left of it.
+func (l *Lab) Stop() error {
+	var err error
+	for _, node := range append(l.more, l.sandbox) {
+		err = errors.Join(err, node.stop())
+	}
+	return err
+}
+
+// Logs returns the last lines of each program's log on each node.
+func (l *Lab) Logs(lines int) string {
+	var text strings.Builder
+	for _, node := range append(l.more, l.sandbox) {
+		text.WriteString(node.logs(lines))
+	}
+	return text.String()
+}
+
+// nodeName names a node by its index. Those in sandboxes come first, then the guests.
+func nodeName(index int) string { return "node-" + strconv.Itoa(index) }
+
+func nodeIP(index int) string { return "192.0.2." + strconv.Itoa(10+index) }
+
+func (l *Lab) nodeCount() int { return 1 + l.options.MoreNodes + len(l.options.Guests) }
 
 // Root is the checkout.
 func (l *Lab) Root() string {

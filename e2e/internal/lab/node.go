@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -17,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"railyard.dev/railyard/internal/image"
+	"railyard.dev/railyard/internal/sim"
 )
 
 const containerdSocket = "/run/containerd/containerd.sock"
@@ -38,7 +40,11 @@ bin_dirs = ["` + binDir + `"]
 conf_dir = "` + workDir + `/cni"
 
 [plugins."io.containerd.nri.v1.nri"]
-disable = true
+# An emulated machine needs more than the default of 2 s.
+plugin_request_timeout = "30s"
+plugin_registration_timeout = "30s"
+plugin_path = "` + workDir + `/nri"
+plugin_config_path = "` + workDir + `/nri"
 `
 
 const cniConfig = `{"cniVersion": "1.0.0", "name": "lab", "plugins": [
@@ -62,8 +68,6 @@ clusterDNS: [10.96.0.10]
 makeIPTablesUtilChains: false
 evictionHard: {memory.available: 1Mi}
 imageGCHighThresholdPercent: 100
-nodeStatusUpdateFrequency: 1s
-syncFrequency: 3s
 `
 
 // builtImages are the same for every lab of one process.
@@ -92,39 +96,90 @@ func (l *Lab) buildImages(ctx context.Context) ([][]byte, error) {
 	return archives, nil
 }
 
-func (l *Lab) startNode(ctx context.Context, images [][]byte) error {
-	if err := l.writeFiles(map[string]string{
+// nodeFiles is the configuration of a node's programs, by path.
+func (l *Lab) nodeFiles(node int) map[string]string {
+	// Tests wait for these timers, but an emulated machine has no time to spare for them.
+	timers := "nodeStatusUpdateFrequency: 1s\nsyncFrequency: 3s\n"
+	if node > l.options.MoreNodes {
+		timers = "nodeStatusUpdateFrequency: 4s\nsyncFrequency: 15s\n"
+	}
+	files := map[string]string{
 		workDir + "/containerd.toml":  containerdConfig,
 		workDir + "/cni/lab.conflist": cniConfig,
-		workDir + "/kubelet.yaml":     kubeletConfig,
-	}); err != nil {
-		return err
+		workDir + "/kubelet.yaml":     kubeletConfig + timers,
 	}
-	if err := l.spawn("containerd", "--config="+workDir+"/containerd.toml"); err != nil {
-		return err
+	maps.Copy(files, l.credentials[node])
+	return files
+}
+
+func (l *Lab) kubeletArgs(node int) []string {
+	return []string{
+		"--config=" + workDir + "/kubelet.yaml", "--kubeconfig=" + kubeletKubeconfig, "--feature-gates=" + l.options.FeatureGates,
+		"--root-dir=" + KubeletDir, "--cert-dir=" + workDir + "/kubelet-certs", "--node-ip=" + nodeIP(node),
 	}
-	if err := l.Until(ctx, func() error { _, err := os.Stat(l.Path(containerdSocket)); return err }); err != nil {
-		return fmt.Errorf("wait for containerd: %w", err)
-	}
-	for _, archive := range images {
-		if _, err := l.Run(ctx, bytes.NewReader(archive), "ctr", "--namespace=k8s.io", "images", "import", "-"); err != nil {
+}
+
+func (l *Lab) startNodes(ctx context.Context, config initConfig, images [][]byte) error {
+	for _, class := range sim.GPUClasses() {
+		if err := l.Client.Create(ctx, class); err != nil {
 			return err
 		}
 	}
-	if err := l.spawn("kubelet", "--config="+workDir+"/kubelet.yaml", "--kubeconfig="+kubeletKubeconfig, "--feature-gates="+l.options.FeatureGates,
-		"--root-dir="+KubeletDir, "--cert-dir="+workDir+"/kubelet-certs", "--hostname-override="+NodeName, "--node-ip="+nodeIP); err != nil {
+	if err := l.startGuests(ctx, config.Programs, images); err != nil {
 		return err
 	}
-	return l.Until(ctx, func() error {
+	if err := l.startNode(ctx, l.sandbox, 0, images); err != nil {
+		return err
+	}
+	for config.Index = 1; config.Index <= l.options.MoreNodes; config.Index++ {
+		fabric, err := os.Open(l.Path(fabricPath))
+		if err != nil {
+			return err
+		}
+		s, err := newSandbox(l.store.Root, config, fabric)
+		fabric.Close()
+		if err != nil {
+			return err
+		}
+		l.more = append(l.more, s)
+		if err := l.startNode(ctx, s, config.Index, images); err != nil {
+			return err
+		}
+	}
+	return l.Until(ctx, func() error { return l.nodesReady(ctx) })
+}
+
+func (l *Lab) startNode(ctx context.Context, s *sandbox, node int, images [][]byte) error {
+	if err := errors.Join(s.writeFiles(l.nodeFiles(node)), s.spawn("containerd", "--config="+workDir+"/containerd.toml")); err != nil {
+		return err
+	}
+	if err := l.Until(ctx, func() error { _, err := os.Stat(s.Path(containerdSocket)); return err }); err != nil {
+		return fmt.Errorf("wait for containerd: %w", err)
+	}
+	for _, archive := range images {
+		if _, err := s.Run(ctx, bytes.NewReader(archive), "ctr", "--namespace=k8s.io", "images", "import", "-"); err != nil {
+			return err
+		}
+	}
+	if err := s.spawn("kubelet", l.kubeletArgs(node)...); err != nil || len(l.options.Machine.GPUs) == 0 {
+		return err
+	}
+	cmd := s.command(context.WithoutCancel(ctx), gpuDriverName)
+	cmd.Path, cmd.Args = "/proc/self/exe", []string{gpuDriverName}
+	return s.supervise("gpu-driver", cmd)
+}
+
+func (l *Lab) nodesReady(ctx context.Context) error {
+	for index := range l.nodeCount() {
 		var node corev1.Node
-		if err := l.Client.Get(ctx, client.ObjectKey{Name: NodeName}, &node); err != nil {
+		if err := l.Client.Get(ctx, client.ObjectKey{Name: nodeName(index)}, &node); err != nil {
 			return err
 		}
 		if !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 		}) {
-			return errors.New("the node is not ready")
+			return fmt.Errorf("%s is not ready", node.Name)
 		}
-		return nil
-	})
+	}
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -37,7 +38,8 @@ type sandbox struct {
 	fail   context.CancelCauseFunc
 }
 
-func newSandbox(dir string, config initConfig) (*sandbox, error) {
+// newSandbox creates a node's namespaces. The first node creates the fabric, and later ones are given it.
+func newSandbox(dir string, config initConfig, fabric *os.File) (*sandbox, error) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		return nil, err
@@ -52,7 +54,7 @@ func newSandbox(dir string, config initConfig) (*sandbox, error) {
 	s := &sandbox{dir: dir, apiAddress: listener.Addr().String()}
 	s.failed, s.fail = context.WithCancelCause(context.Background())
 	// In a session of its own, init is spared by Ctrl-C and gets to clean up.
-	s.init = &exec.Cmd{Path: "/proc/self/exe", Args: []string{initName}, ExtraFiles: []*os.File{socket}, SysProcAttr: &syscall.SysProcAttr{
+	s.init = &exec.Cmd{Path: "/proc/self/exe", Args: []string{initName}, ExtraFiles: []*os.File{socket, fabric}, SysProcAttr: &syscall.SysProcAttr{
 		Setsid: true, Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC,
 	}}
 	if s.lifeline, err = s.init.StdinPipe(); err != nil {
@@ -68,7 +70,7 @@ func newSandbox(dir string, config initConfig) (*sandbox, error) {
 	}
 	err = json.NewEncoder(s.lifeline).Encode(config)
 	if said, _ := io.ReadAll(output); err != nil || string(said) != initReady {
-		return nil, errors.Join(fmt.Errorf("set up the lab's namespaces: %s", said), err, s.Stop())
+		return nil, errors.Join(fmt.Errorf("set up the lab's namespaces: %s", said), err, s.stop())
 	}
 	return s, nil
 }
@@ -78,8 +80,7 @@ func (s *sandbox) PID() int {
 	return s.init.Process.Pid
 }
 
-// Stop ends every process of the lab, and returns once nothing is left of it.
-func (s *sandbox) Stop() error {
+func (s *sandbox) stop() error {
 	if err := errors.Join(s.lifeline.Close(), s.init.Wait()); err != nil {
 		return fmt.Errorf("stop the lab: %w", err)
 	}
@@ -218,12 +219,13 @@ func (s *sandbox) writeFiles(files map[string]string) error {
 	return nil
 }
 
-// Logs returns the last lines of each program's log, and of Railyard's containers'.
-func (s *sandbox) Logs(lines int) string {
+// logs covers the lab's programs, and Railyard's containers.
+func (s *sandbox) logs(lines int) string {
 	own, _ := filepath.Glob(s.Path(logDir + "/*.log"))
+	guests, _ := filepath.Glob(s.Path(workDir + "/node-*/*.log"))
 	pods, _ := filepath.Glob(s.Path("/var/log/pods/" + Namespace + "_*/*/*.log"))
 	var text strings.Builder
-	for _, path := range append(own, pods...) {
+	for _, path := range slices.Concat(own, guests, pods) {
 		log, _ := os.ReadFile(path)
 		all := strings.SplitAfter(string(log), "\n")
 		fmt.Fprintf(&text, "--- %s\n%s", strings.TrimPrefix(path, s.Path("/")), strings.Join(all[max(0, len(all)-lines-1):], ""))

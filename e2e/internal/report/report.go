@@ -28,6 +28,9 @@ type Interface struct {
 	Name string `json:"name"`
 	MAC  string `json:"mac"`
 	Up   bool   `json:"up"`
+	MTU  int    `json:"mtu"`
+	// Addresses leaves out link-local ones.
+	Addresses []string `json:"addresses"`
 }
 
 // Device is one of Railyard's devices.

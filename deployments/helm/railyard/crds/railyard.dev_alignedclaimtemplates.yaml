@@ -92,7 +92,9 @@ spec:
                 - SYS
                 type: string
               network:
-                description: Network names the RDMANetwork that the NICs join.
+                description: |-
+                  Network names the RDMANetwork that the NICs join, in place of the one
+                  that the node's policy names.
                 maxLength: 253
                 type: string
               nicClassName:

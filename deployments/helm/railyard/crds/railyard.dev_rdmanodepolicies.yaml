@@ -22,6 +22,12 @@ spec:
     - jsonPath: .spec.priority
       name: Priority
       type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Summary
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -68,6 +74,27 @@ spec:
                       - Shared
                       - Exclusive
                       type: string
+                    mtu:
+                      description: |-
+                        MTU is what the NIC's is raised to, and what its VFs have in pods. A
+                        NIC's MTU is never lowered.
+                      format: int32
+                      maximum: 65520
+                      minimum: 1280
+                      type: integer
+                    network:
+                      description: Network names the RDMANetwork of claims that name
+                        none.
+                      maxLength: 253
+                      type: string
+                    numVFs:
+                      description: |-
+                        NumVFs is the number of virtual functions to have. It is changed only
+                        while the NIC is idle. Without it, the VFs are left as they are.
+                      format: int32
+                      maximum: 256
+                      minimum: 0
+                      type: integer
                     role:
                       description: |-
                         Role defaults to Compute for the kind of card that serves the GPUs best,
@@ -141,6 +168,11 @@ spec:
                       maximum: 256
                       minimum: 0
                       type: integer
+                    softRoCE:
+                      description: |-
+                        SoftRoCE makes the rule select Ethernet NICs without RDMA too, and gives
+                        pods an rxe device on them. It needs NRI and Linux 7.1.
+                      type: boolean
                   type: object
                 maxItems: 64
                 type: array
@@ -241,9 +273,85 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
             type: object
+          status:
+            description: RDMANodePolicyStatus sums up the RDMANodes that the policy
+              selects.
+            properties:
+              applied:
+                description: Applied, Waiting and Failed count nodes by the worst
+                  outcome among their NICs.
+                format: int32
+                type: integer
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              failed:
+                format: int32
+                type: integer
+              waiting:
+                format: int32
+                type: integer
+            type: object
         required:
         - spec
         type: object
     served: true
     storage: true
-    subresources: {}
+    subresources:
+      status: {}

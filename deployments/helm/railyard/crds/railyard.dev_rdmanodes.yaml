@@ -54,6 +54,46 @@ spec:
             type: string
           metadata:
             type: object
+          spec:
+            description: RDMANodeSpec is written by the controller.
+            properties:
+              blocks:
+                description: Blocks are the addresses that the node may lease to its
+                  pods.
+                items:
+                  description: AddressBlock is a range of addresses that belongs to
+                    one node.
+                  properties:
+                    first:
+                      type: string
+                    id:
+                      description: ID is never used again, even for the same addresses.
+                      type: string
+                    last:
+                      type: string
+                    network:
+                      type: string
+                    rail:
+                      description: Rail is -1 for storage NICs.
+                      format: int32
+                      type: integer
+                    retiring:
+                      description: |-
+                        Retiring is set once the network no longer has these addresses for the
+                        node. The node leases no more of them, and reports when the last is released.
+                      type: boolean
+                  required:
+                  - first
+                  - id
+                  - last
+                  - network
+                  - rail
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - id
+                x-kubernetes-list-type: map
+            type: object
           status:
             description: RDMANodeStatus is written by the node's plugin.
             properties:
@@ -116,6 +156,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              drainedBlocks:
+                description: DrainedBlocks holds the IDs of the retiring blocks that
+                  have no leases.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: set
               gpus:
                 description: GPUs are in PCI order.
                 items:
@@ -189,6 +236,25 @@ spec:
                       description: Policy names the RDMANodePolicy whose rule selected
                         the NIC.
                       type: string
+                    provisioning:
+                      description: Provisioning is set if the policy asks for a number
+                        of VFs or an MTU.
+                      properties:
+                        message:
+                          type: string
+                        reason:
+                          type: string
+                        state:
+                          description: ProvisioningState says how far a NIC is from
+                            what its policy asks.
+                          enum:
+                          - Applied
+                          - Waiting
+                          - Failed
+                          type: string
+                      required:
+                      - state
+                      type: object
                     rail:
                       description: Rail is set for compute NICs.
                       format: int32

@@ -29,6 +29,7 @@ spec:
           command: [/usr/local/bin/railyard-plugin]
           args:
             - --sysfs=/host/sys
+            - --nri-socket=/host/nri/nri.sock
             - {{ printf "--kubelet-dir=%s" $kubeletDir | quote }}
             - {{ printf "--cdi-dir=%s" .Values.cdiDir | quote }}
             {{- with .Values.hookDir }}
@@ -57,7 +58,7 @@ spec:
           startupProbe:
             httpGet: {host: 127.0.0.1, port: {{ .Values.plugin.healthPort }}, path: /healthz}
             periodSeconds: 1
-            failureThreshold: 60
+            failureThreshold: 120
           livenessProbe:
             httpGet: {host: 127.0.0.1, port: {{ .Values.plugin.healthPort }}, path: /healthz}
           readinessProbe:
@@ -68,7 +69,9 @@ spec:
             - {name: plugin, mountPath: {{ quote $pluginDir }}, mountPropagation: Bidirectional}
             - {name: registry, mountPath: {{ quote $registryDir }}}
             - {name: cdi, mountPath: {{ quote .Values.cdiDir }}}
-            - {name: sysfs, mountPath: /host/sys, readOnly: true}
+            - {name: sysfs, mountPath: /host/sys}
+            - {name: nri, mountPath: /host/nri, readOnly: true}
+            - {name: netns, mountPath: {{ quote .Values.netnsDir }}, readOnly: true, mountPropagation: HostToContainer}
             {{- with .Values.hookDir }}
             - {name: hook, mountPath: {{ quote . }}}
             {{- end }}
@@ -79,6 +82,8 @@ spec:
         - {name: plugin, hostPath: {path: {{ quote $pluginDir }}, type: DirectoryOrCreate}}
         - {name: registry, hostPath: {path: {{ quote $registryDir }}, type: Directory}}
         - {name: cdi, hostPath: {path: {{ quote .Values.cdiDir }}, type: DirectoryOrCreate}}
+        - {name: nri, hostPath: {path: {{ quote .Values.nriDir }}, type: DirectoryOrCreate}}
+        - {name: netns, hostPath: {path: {{ quote .Values.netnsDir }}, type: DirectoryOrCreate}}
         - {name: sysfs, hostPath: {path: {{ quote .Values.sysfsDir }}, type: Directory}}
         {{- with .Values.hookDir }}
         - {name: hook, hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}

@@ -1,0 +1,56 @@
+#!/bin/sh
+# Process 1 of a guest. It makes a node of it, with the settings in /share/settings.
+set -eu
+export PATH=/run/lab/bin:/usr/sbin:/usr/bin
+# shellcheck disable=SC1091 # The lab writes it.
+. /share/settings
+
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mkdir -p /dev/pts /dev/shm "$CACHE"
+mount -t devpts devpts /dev/pts
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+for dir in /run /var/lib /var/log /dev/shm; do mount -t tmpfs -o mode=755 tmpfs $dir; done
+mkdir -p "$CACHE"
+mount -t 9p -o ro,trans=virtio,cache=loose,msize=512000 cache "$CACHE"
+cp -a /share/files/run/lab /run/lab
+mkdir -p /run/lab/cdi /run/lab/sys
+hostname "$NODE"
+modprobe -a virtio_net igb igbvf rdma_rxe rdma_ucm ib_uverbs veth
+
+# The last byte of its MAC says what each NIC is for.
+ip link set lo up
+for link in /sys/class/net/eth*; do
+  name=rail$(($(sed 's/.*://' "$link/address") - 1))
+  [ "$name" != rail-1 ] || name=uplink0
+  ip link set "${link##*/}" name "$name"
+  ip link set "$name" up
+done
+ip address add "$ADDRESS/24" dev uplink0
+ip route add "$SERVICE" via "$CONTROL_PLANE"
+
+# The stand-in GPUs are QEMU's test devices, with NVIDIA's vendor and class laid over theirs.
+echo 0x10de >/run/lab/vendor
+echo 0x030200 >/run/lab/class
+for device in /sys/bus/pci/devices/*; do
+  if [ "$(cat "$device/vendor" "$device/device" | tr -d '\n')" = 0x1b360x0005 ]; then
+    mount --bind /run/lab/vendor "$device/vendor"
+    mount --bind /run/lab/class "$device/class"
+  fi
+done
+[ -d /run/lab/sys/class ] || mount --rbind /sys /run/lab/sys
+sh -eu /share/setup.sh
+mount --make-rshared /
+
+containerd --config=/run/lab/containerd.toml >"$LOGS-containerd.log" 2>&1 &
+until [ -S /run/containerd/containerd.sock ]; do sleep 0.2; done
+for image in /share/images/*; do ctr --namespace=k8s.io images import "$image"; done
+# shellcheck disable=SC2086 # These are several words.
+kubelet $KUBELET_ARGS >"$LOGS-kubelet.log" 2>&1 &
+if grep -qs 0x10de /run/lab/sys/bus/pci/devices/*/vendor; then
+  /share/railyard-lab-gpu-driver >"$LOGS-gpu-driver.log" 2>&1 &
+fi
+
+# Tests run commands here through this port, which only the lab can reach.
+exec busybox nc -ll -p "$SHELL_PORT" -e /bin/sh

@@ -1,0 +1,86 @@
+//go:build linux
+
+package lab
+
+import (
+	"log"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/containernetworking/plugins/pkg/ns"
+	"github.com/vishvananda/netlink"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/machine"
+)
+
+// mirrorGIDs does what the kernel does for RoCE: a little after an interface, or
+// a child of it, gets an address in any namespace, the port has a GID for it.
+func mirrorGIDs(node int, functions []*machine.Function) {
+	if !slices.ContainsFunc(functions, func(f *machine.Function) bool { return f.LinkLayer == v1alpha1.LinkLayerRoCE }) {
+		return
+	}
+	shown := map[*machine.Function][]netip.Addr{}
+	for range time.Tick(100 * time.Millisecond) {
+		byPort := podAddresses()
+		for _, f := range functions {
+			addresses := byPort[portIndex(node, f)]
+			if f.LinkLayer == v1alpha1.LinkLayerRoCE && !slices.Equal(addresses, shown[f]) {
+				writeGIDs(f, addresses, len(shown[f]))
+				shown[f] = addresses
+			}
+		}
+	}
+}
+
+// podAddresses maps the far end of each function's veth to the addresses that
+// pods have on it. A pod that is going away is skipped.
+func podAddresses() map[int][]netip.Addr {
+	byPort := map[int][]netip.Addr{}
+	pods, _ := filepath.Glob("/run/netns/*")
+	for _, path := range pods {
+		_ = ns.WithNetNSPath(path, func(host ns.NetNS) error {
+			all, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+			for _, a := range all {
+				address, _ := netip.AddrFromSlice(a.IP)
+				if !address.IsGlobalUnicast() {
+					continue
+				}
+				link, err := netlink.LinkByIndex(a.LinkIndex)
+				if err == nil && link.Type() == "macvlan" {
+					err = host.Do(func(ns.NetNS) error {
+						link, err = netlink.LinkByIndex(link.Attrs().ParentIndex)
+						return err
+					})
+				}
+				if err == nil {
+					byPort[link.Attrs().ParentIndex] = append(byPort[link.Attrs().ParentIndex], address)
+				}
+			}
+			return err
+		})
+	}
+	return byPort
+}
+
+// writeGIDs gives each address a RoCE v1 and a v2 entry after the host's four, and clears those left over.
+func writeGIDs(f *machine.Function, addresses []netip.Addr, before int) {
+	const hostEntries = 4
+	for index := 1; index < hostEntries+2*max(before, len(addresses)); index++ {
+		gid := netip.IPv6Unspecified()
+		if i := (index - hostEntries) / 2; index >= hostEntries && i < len(addresses) {
+			gid = netip.AddrFrom16(addresses[i].As16())
+		}
+		for dir, value := range map[string]string{"gids": gid.StringExpanded(), "gid_attrs/types": []string{"IB/RoCE v1", "RoCE v2"}[index%2]} {
+			dir = filepath.Join(SysfsDir, f.PortDir(), dir)
+			_ = os.MkdirAll(dir, 0o755)
+			if err := os.WriteFile(filepath.Join(dir, strconv.Itoa(index)), []byte(value+"\n"), 0o644); err != nil {
+				log.Print(err)
+			}
+		}
+	}
+}

@@ -1,0 +1,178 @@
+//go:build linux
+
+package lab
+
+import (
+	"bytes"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+)
+
+//go:embed boot.sh
+var bootScript string
+
+const (
+	shellPort = "2323"
+	// guestNICs are rail0 and rail1, each on a switch with a GPU, and rail2, on a root port of its own.
+	guestNICs = 3
+)
+
+// Guest is a node in a virtual machine, with the kernel's RDMA stack and
+// emulated SR-IOV NICs. It needs no hardware virtualisation.
+type Guest struct {
+	KernelArgs string
+	// Setup is a shell script that runs before containerd starts.
+	Setup string
+	// Sysfs, if not nil, is what the plugin is given in place of the guest's own.
+	Sysfs fs.FS
+}
+
+func (l *Lab) startGuests(ctx context.Context, paths map[string]string, images [][]byte) error {
+	if len(l.options.Guests) == 0 {
+		return nil
+	}
+	root, err := l.store.GuestRoot(ctx)
+	if err != nil {
+		return err
+	}
+	var verbs bytes.Buffer
+	if err := l.writeVerbsImage(ctx, root, &verbs); err != nil {
+		return err
+	}
+	for i, guest := range l.options.Guests {
+		node := 1 + l.options.MoreNodes + i
+		fmt.Fprintln(l.options.Progress, "Booting", nodeName(node), "in QEMU")
+		share := filepath.Join(workDir, nodeName(node))
+		if err := l.fillShare(share, node, guest, paths, append(images[:len(images):len(images)], verbs.Bytes())); err != nil {
+			return err
+		}
+		if err := l.boot(root, share, node, guest); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fillShare writes the directory that the guest has as /share.
+func (l *Lab) fillShare(share string, node int, guest Guest, paths map[string]string, images [][]byte) error {
+	self, err := os.ReadFile("/proc/self/exe")
+	if err != nil {
+		return err
+	}
+	files := map[string]string{
+		share + "/boot.sh": bootScript, share + "/setup.sh": guest.Setup, share + "/" + gpuDriverName: string(self),
+		share + "/settings": fmt.Sprintf("NODE=%s ADDRESS=%s CONTROL_PLANE=%s SERVICE=%s SHELL_PORT=%s LOGS=/share/guest CACHE=%q KUBELET_ARGS=%q\n",
+			nodeName(node), nodeIP(node), nodeIP(0), serviceIP, shellPort, l.store.Cache, strings.Join(l.kubeletArgs(node), " ")),
+	}
+	for path, text := range l.nodeFiles(node) {
+		files[share+"/files"+path] = text
+	}
+	for i, archive := range images {
+		files[share+"/images/"+strconv.Itoa(i)] = string(archive)
+	}
+	err = errors.Join(l.writeFiles(files), os.Chmod(l.Path(share+"/"+gpuDriverName), 0o755), os.Mkdir(l.Path(share+"/files"+binDir), 0o755))
+	for name, path := range paths {
+		err = errors.Join(err, os.Symlink(path, l.Path(filepath.Join(share, "files", binDir, name))))
+	}
+	if guest.Sysfs != nil {
+		err = errors.Join(err, os.CopyFS(l.Path(share+"/files"+SysfsDir), guest.Sysfs))
+	}
+	return err
+}
+
+func (l *Lab) boot(root, share string, node int, guest Guest) error {
+	// QEMU is the guest root's, and runs with that one's libraries.
+	libraries := filepath.Join(root, "usr/lib/x86_64-linux-gnu")
+	args := []string{
+		filepath.Join(libraries, "ld-linux-x86-64.so.2"), "--library-path", libraries, filepath.Join(root, "usr/bin/qemu-system-x86_64"),
+		"-L", filepath.Join(root, "usr/share/qemu"), "-L", filepath.Join(root, "usr/share/seabios"),
+		"-nodefaults", "-no-user-config", "-display", "none", "-serial", "stdio", "-no-reboot",
+		"-M", "q35", "-accel", "tcg,tb-size=1024", "-cpu", "max", "-m", "3G",
+		"-kernel", filepath.Join(root, "vmlinuz"), "-initrd", filepath.Join(root, "initramfs"),
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off apparmor=0 " + guest.KernelArgs,
+		"-virtfs", "local,security_model=none,readonly=on,mount_tag=root,path=" + root,
+		"-virtfs", "local,security_model=none,readonly=on,mount_tag=cache,path=" + l.store.Cache,
+		"-virtfs", "local,security_model=none,mount_tag=share,path=" + share,
+	}
+	cmd := l.command(context.Background(), "qemu")
+	for nic := range 1 + guestNICs {
+		bridge := uplinkBridge
+		if nic > 0 {
+			bridge = RailBridge(nic - 1)
+		}
+		tap, err := l.newTap(farName(node, "tap"+strconv.Itoa(nic)), bridge)
+		if err != nil {
+			return err
+		}
+		defer tap.Close()
+		cmd.ExtraFiles = append(cmd.ExtraFiles, tap)
+		args = append(args, "-netdev", fmt.Sprintf("tap,id=net%d,fd=%d", nic, 3+nic))
+		for _, device := range guestDevices(node, nic) {
+			args = append(args, "-device", device)
+		}
+	}
+	cmd.Path, cmd.Args = args[0], args
+	return l.supervise(nodeName(node), cmd)
+}
+
+// guestDevices returns a NIC, with the part of the PCIe tree that it is in. NIC 0 is the uplink.
+func guestDevices(node, nic int) []string {
+	options := fmt.Sprintf("netdev=net%d,mac=02:00:00:00:%02d:%02[1]d,romfile=", nic, node)
+	rootPort := fmt.Sprintf("pcie-root-port,id=root%d,chassis=%[1]d,addr=1%[1]d", nic)
+	switch nic {
+	case 0:
+		return []string{"virtio-net-pci," + options}
+	case guestNICs:
+		return []string{rootPort, fmt.Sprintf("virtio-net-pci,bus=root%d,%s", nic, options)}
+	default:
+		return []string{
+			rootPort, fmt.Sprintf("x3130-upstream,id=switch%d,bus=root%[1]d", nic),
+			fmt.Sprintf("xio3130-downstream,id=gpu%d,bus=switch%[1]d,chassis=%[1]d,slot=1", nic), fmt.Sprintf("pci-testdev,bus=gpu%d", nic),
+			fmt.Sprintf("xio3130-downstream,id=nic%d,bus=switch%[1]d,chassis=%[1]d,slot=2", nic), fmt.Sprintf("igb,bus=nic%d,%s", nic, options),
+		}
+	}
+}
+
+func (l *Lab) newTap(name, bridge string) (*os.File, error) {
+	tap := &netlink.Tuntap{LinkAttrs: netlink.NewLinkAttrs(), Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI, Queues: 1, NonPersist: true}
+	tap.Name = name
+	if err := l.InFabric(func() error {
+		return errors.Join(netlink.LinkAdd(tap), joinBridge(tap, bridge), netlink.LinkSetUp(tap))
+	}); err != nil {
+		return nil, fmt.Errorf("create %s: %w", name, err)
+	}
+	return tap.Fds[0], nil
+}
+
+// InGuest runs a shell script on a guest, by its node's index, and returns what it printed.
+func (l *Lab) InGuest(node int, script string) (string, error) {
+	var conn net.Conn
+	if err := l.Enter(func() (err error) {
+		conn, err = net.Dial("tcp", net.JoinHostPort(nodeIP(node), shellPort))
+		return err
+	}); err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	const success = "\nsuccess\n"
+	if _, err := fmt.Fprintf(conn, "exec 2>&1\nset -e\n%s\nprintf %q\nexit\n", script, success); err != nil {
+		return "", err
+	}
+	output, err := io.ReadAll(conn)
+	text, succeeded := strings.CutSuffix(string(output), success)
+	if !succeeded {
+		return text, errors.Join(fmt.Errorf("on %s, %q failed: %s", nodeName(node), script, text), err)
+	}
+	return text, nil
+}

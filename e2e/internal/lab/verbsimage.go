@@ -1,0 +1,58 @@
+//go:build linux
+
+package lab
+
+import (
+	"context"
+	"debug/elf"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"railyard.dev/railyard/internal/image"
+)
+
+// VerbsImage has the probe, and rping, ib_write_bw, ibv_devices and busybox. Only guests have it.
+const VerbsImage = "railyard-verbs:lab"
+
+func (l *Lab) writeVerbsImage(ctx context.Context, root string, archive io.Writer) error {
+	const libraries = "/usr/lib/x86_64-linux-gnu"
+	files := map[string]string{
+		"/lib64/ld-linux-x86-64.so.2":  filepath.Join(root, libraries, "ld-linux-x86-64.so.2"),
+		"/etc/libibverbs.d/rxe.driver": filepath.Join(root, "etc/libibverbs.d/rxe.driver"),
+	}
+	var add func(target, source string) error
+	add = func(target, source string) error {
+		if files[target] != "" {
+			return nil
+		}
+		files[target] = filepath.Join(root, source)
+		program, err := elf.Open(files[target])
+		if err != nil {
+			return fmt.Errorf("build %s: %w", VerbsImage, err)
+		}
+		defer func() { _ = program.Close() }()
+		needed, err := program.ImportedLibraries()
+		for _, name := range needed {
+			if err := add(filepath.Join(libraries, name), filepath.Join(libraries, name)); err != nil {
+				return err
+			}
+		}
+		return err
+	}
+	// These two are loaded at run time.
+	wanted, _ := filepath.Glob(filepath.Join(root, libraries, "libibverbs/librxe*"))
+	for _, path := range append(wanted, filepath.Join(libraries, "libgcc_s.so.1")) {
+		if err := add(strings.TrimPrefix(path, root), strings.TrimPrefix(path, root)); err != nil {
+			return err
+		}
+	}
+	for _, name := range []string{"rping", "ib_write_bw", "ibv_devices", "busybox"} {
+		if err := add("/usr/local/bin/"+name, "/usr/bin/"+name); err != nil {
+			return err
+		}
+	}
+	spec := image.Spec{Tag: VerbsImage, Packages: []string{"./e2e/cmd/probe"}, Files: files}
+	return spec.Write(ctx, l.store.Root, filepath.Join(l.store.Cache, "build"), "amd64", archive)
+}

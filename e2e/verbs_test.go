@@ -1,0 +1,200 @@
+//go:build linux && guests
+
+package e2e
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/e2e/internal/lab"
+	"railyard.dev/railyard/internal/machine"
+	"railyard.dev/railyard/internal/provision"
+	"railyard.dev/railyard/internal/testenv"
+)
+
+func verbsPod(name, templateName string, node int, fields ...string) string {
+	// With restartPolicy Never, the very first container must have the right device nodes.
+	return strings.Replace(pod(name, templateName, append(fields, onNode(node), "restartPolicy: Never")...), lab.ProbeImage, lab.VerbsImage, 1)
+}
+
+func (c cluster) inGuest(node int, script string) string {
+	c.Helper()
+	output, err := c.lab.InGuest(node, script)
+	testenv.Check(c, err)
+	return output
+}
+
+func (c cluster) wantInGuest(node int, script string, parts ...string) {
+	c.Helper()
+	c.eventuallyMentions(func() (string, error) { return c.lab.InGuest(node, script) }, parts...)
+}
+
+// rails is the guests' policy: Soft-RoCE on the two SR-IOV NICs, and the host's own rxe device on the third.
+func rails(first, second string) string {
+	rule := func(nic, fields string) string {
+		return fmt.Sprintf("{selector: {pfNames: [%s]}, softRoCE: true, network: fabric, %s}", nic, fields)
+	}
+	return policy("rails", "nics: ["+rule("rail0", first)+", "+rule("rail1", second)+", {selector: {pfNames: [rail2]}, role: Compute}]")
+}
+
+func TestVerbs(t *testing.T) {
+	guest := func(host int) lab.Guest {
+		return lab.Guest{Setup: fmt.Sprintf("ip address add 198.51.100.%d/24 dev rail2\nrdma link add host0 type rxe netdev rail2", host)}
+	}
+	c := start(t, lab.Options{Guests: []lab.Guest{guest(1), guest(2)}})
+	c.apply(network("fabric", "subnets: [{cidr: 10.100.0.0/22, railPrefixLength: 24}], claimMaySet: [childType]"), rails("numVFs: 2, mtu: 2000", "mode: Shared"))
+	c.scenario("the driver creates the VFs", createsVFs)
+	c.scenario("on VFs and macvlan", verbsOnPairs)
+	c.scenario("on ipvlan and hostNetwork", verbsOnIPVlanAndHost)
+	c.scenario("VF settings and a change in VF count", vfSettingsAndCount)
+}
+
+func createsVFs(c cluster) {
+	wantPolicy(c, "rails", "True", "applied: 3")
+	for node := 1; node <= 2; node++ {
+		var found v1alpha1.RDMANode
+		c.eventually(func() error {
+			err := c.get(fmt.Sprint("node-", node), &found)
+			if err == nil && !strings.Contains(found.Status.Conditions[0].Message, "2 of 2") {
+				return fmt.Errorf("the GPUs are not paired: %+v", found.Status)
+			}
+			return err
+		})
+		nic := found.Status.NICs[0]
+		testenv.Equal(c, "pairing", v1alpha1.GPUStatus{PCIAddress: "0000:03:00.0", Distance: "PIX", Paired: []string{"0000:04:00.0"}}, found.Status.GPUs[0])
+		testenv.Equal(c, "outcome", &v1alpha1.Provisioning{State: v1alpha1.ProvisioningApplied}, nic.Provisioning)
+		mac := provision.Identity(found.Name, "0000:04:00.0", 1, 6).String()
+		c.wantInGuest(node, "ip link show rail0; echo bound $(cat /sys/class/net/rail0/device/virtfn1/net/*/address)", "mtu 2000", "vf 1     link/ether "+mac, "bound "+mac)
+	}
+}
+
+// serveAndCall runs a server in one pod and, until that listens, a client in another.
+func serveAndCall(c cluster, serverPod, server, clientPod, client string) string {
+	c.Helper()
+	exec := func(pod, command string) (string, error) {
+		return c.lab.Kubectl(c.Context(), "", append([]string{"exec", pod, "--", "busybox", "timeout", "60"}, strings.Fields(command)...)...)
+	}
+	served := make(chan error, 1)
+	go func() {
+		_, err := exec(serverPod, server)
+		served <- err
+	}()
+	var output string
+	c.eventually(func() (err error) {
+		output, err = exec(clientPod, client)
+		return err
+	})
+	testenv.Check(c, <-served)
+	return output
+}
+
+func wantRping(c cluster, serverPod, address, clientPod string) {
+	c.Helper()
+	testenv.Mentions(c, serveAndCall(c, serverPod, "rping -s -C 3 -a "+address, clientPod, "rping -c -v -C 3 -a "+address), "rdma-ping-2")
+}
+
+var resultLine = regexp.MustCompile(`(?m)^ 4096 +20 +[0-9.]+ +([0-9.]+)`)
+
+func wantBandwidth(c cluster, serverPod, address, clientPod string, device func(pod string) string) {
+	c.Helper()
+	const command = "ib_write_bw -F -R -s 4096 -n 20 -t 4 -d "
+	output := serveAndCall(c, serverPod, command+device(serverPod), clientPod, command+device(clientPod)+" "+address)
+	if !resultLine.MatchString(output) {
+		c.Errorf("ib_write_bw printed no result:\n%s", output)
+	}
+}
+
+func visibleDevices(c cluster, pod string) []string {
+	c.Helper()
+	var names []string
+	for _, line := range strings.Split(c.kubectl("exec", pod, "--", "ibv_devices"), "\n")[2:] {
+		if fields := strings.Fields(line); len(fields) > 0 {
+			names = append(names, fields[0])
+		}
+	}
+	return slices.Sorted(slices.Values(names))
+}
+
+func verbsOnPairs(c cluster) {
+	const describe = "ip -d link show | grep -v -e veth -e cni- | grep -e rail -e ' vf ' -e ': eth' | sort; rdma dev | cut -d' ' -f2"
+	before := c.inGuest(1, describe)
+	c.apply(aligned("two", "gpus: 2, maxDistance: PIX"), verbsPod("a", "two", 1), verbsPod("b", "two", 2))
+	a, b := c.atStart("a", "main"), c.atStart("b", "main")
+	testenv.Equal(c, "MTUs, user and capabilities", "2000 1500 65532 0000000000000000", fmt.Sprint(a.Interfaces[0].MTU, a.Interfaces[1].MTU, a.UID, " ", a.Capabilities))
+	testenv.Equal(c, "the devices that ibv_devices lists", slices.Sorted(slices.Values([]string{a.Devices[0].RDMADevices, a.Devices[1].RDMADevices})), visibleDevices(c, "a"))
+
+	// Rail 0 is on VFs, and rail 1 on macvlans.
+	for rail := range 2 {
+		wantRping(c, "a", addressOf(a, rail), "b")
+		wantBandwidth(c, "a", addressOf(a, rail), "b", func(pod string) string {
+			return map[string]string{"a": a.Devices[rail].RDMADevices, "b": b.Devices[rail].RDMADevices}[pod]
+		})
+	}
+	c.kubectl("delete", "pods", "a", "b")
+	testenv.Equal(c, "the guest afterwards", before, c.inGuest(1, describe))
+}
+
+func verbsOnIPVlanAndHost(c cluster) {
+	c.apply(template("ipvlan", oneNIC("rdma", "rail1", "childType: IPVlan")), verbsPod("a", "ipvlan", 1), verbsPod("b", "ipvlan", 2),
+		template("hca", oneNIC("rdma-hca", "", "")), verbsPod("host-a", "hca", 1, "hostNetwork: true"), verbsPod("host-b", "hca", 2, "hostNetwork: true"))
+	a := c.atStart("a", "main")
+	testenv.Equal(c, "an ipvlan has its parent's MAC", "02:00:00:00:01:02", a.Interfaces[0].MAC)
+	for _, name := range []string{"a", "b", "host-a", "host-b"} {
+		c.running(name)
+	}
+	wantRping(c, "a", addressOf(a, 0), "b")
+	testenv.Equal(c, "the devices of a hostNetwork pod", []string{"host0"}, visibleDevices(c, "host-a"))
+	wantRping(c, "host-a", "198.51.100.1", "host-b")
+}
+
+func vfSettingsAndCount(c cluster) {
+	const vfs, count = "ip link show rail0 | grep ' vf '", "echo count $(cat /sys/class/net/rail0/device/sriov_numvfs)"
+	before := c.inGuest(1, vfs)
+	c.apply(network("tagged", "vlan: 7, qos: 3, trust: true, spoofCheck: false, maxTxRateMbps: 500, trafficClass: 106"),
+		template("vf", oneNIC("rdma", "rail0", "network: tagged")), verbsPod("p", "vf", 1))
+	device := c.atStart("p", "main").Devices[0].RDMADevices
+	c.wantInGuest(1, vfs, "vlan 7, qos 3", "max_tx_rate 500Mbps", "spoof checking off", "trust on")
+	c.wantInGuest(1, "mount -t configfs configfs /sys/kernel/config; cd /sys/kernel/config/rdma_cm; mkdir "+device+
+		"; echo tos $(cat "+device+"/ports/1/default_roce_tos); rmdir "+device, "tos 106")
+
+	c.apply(rails("numVFs: 3, mtu: 2000", "mode: Shared"))
+	c.wantInGuest(2, count, "count 3")
+	wantPolicy(c, "rails", "False Waiting", "waiting: 1", "node-1 0000:04:00.0")
+	testenv.Mentions(c, c.inGuest(1, count), "count 2")
+	testenv.Equal(c, "the running pod's devices", []string{device}, visibleDevices(c, "p"))
+
+	c.kubectl("delete", "pod", "p")
+	wantPolicy(c, "rails", "True")
+	testenv.Mentions(c, c.inGuest(1, count+"; "+vfs), "count 3", before)
+
+	c.apply(rails("numVFs: 8", "mode: Shared"))
+	wantPolicy(c, "rails", "False Failed", "firmware allows 7")
+}
+
+// The guest's rxe device stands in for an InfiniBand HCA without IPoIB. The plugin
+// is shown a sysfs that says so, and that gives the device another node than the
+// one that it has in the pod.
+func TestVerbsExclusiveNetnsMode(t *testing.T) {
+	m := machine.Machine{NICs: []machine.NIC{{Card: machine.NewRoot(0, 0x10, 0).Card("15b3", "1021"), LinkLayer: v1alpha1.LinkLayerInfiniBand, RateGbps: 400}}}
+	sysfs := m.Sysfs()
+	sysfs.Remove(path.Join(m.NICs[0].Dir(), "net"))
+	sysfs.Write("module/ib_core/parameters/netns_mode", "N")
+	c := start(t, lab.Options{Guests: []lab.Guest{{
+		KernelArgs: "ib_core.netns_mode=0", Sysfs: sysfs, Setup: "rdma link add other type rxe netdev rail0\nrdma link add mlx5_0 type rxe netdev rail1",
+	}}})
+	c.scenario("the RDMA device is moved and returned", func(c cluster) {
+		const devices = "rdma dev | cut -d' ' -f2 | sort | xargs"
+		c.apply(policy("whole", "nics: [{mode: Exclusive}]"), template("nic", oneNIC("rdma", "", "")), verbsPod("p", "nic", 1))
+		testenv.Equal(c, "nodes", []string{"rdma_cm", "uverbs1"}, nodeNames(c.atStart("p", "main")))
+		testenv.Equal(c, "the pod's devices", []string{"mlx5_0"}, visibleDevices(c, "p"))
+		testenv.Equal(c, "the host's devices", "other:\n", c.inGuest(1, devices))
+
+		c.kubectl("delete", "pod", "p")
+		testenv.Equal(c, "the host's devices afterwards", "mlx5_0: other:\n", c.inGuest(1, devices))
+	})
+}

@@ -1,0 +1,102 @@
+//go:build linux
+
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// firstTable plus a link's index is its routing table, and the metric of its routes in the main one.
+	firstTable = 1000
+
+	// What a pod sends from a rail's address leaves by that rail, even for another
+	// of its own links: RoCE has no loopback between two NICs. So the source rules
+	// come before the local table, which is moved down from priority 0.
+	priorityToItself = 40
+	priorityFromRail = 50
+	priorityLocal    = 100
+)
+
+func newRule(address netip.Addr, priority, table int) *netlink.Rule {
+	rule := netlink.NewRule()
+	rule.Priority, rule.Table, rule.Family = priority, table, netlink.FAMILY_V6
+	if address.Is4() {
+		rule.Family = netlink.FAMILY_V4
+	}
+	return rule
+}
+
+// sourceRules match only what the pod itself sends, which is what "iif lo" means.
+func sourceRules(address netip.Addr, table int) []*netlink.Rule {
+	toItself, fromRail := newRule(address, priorityToItself, unix.RT_TABLE_LOCAL), newRule(address, priorityFromRail, table)
+	toItself.Src, toItself.Dst = netipx.AddrIPNet(address), netipx.AddrIPNet(address)
+	fromRail.Src, fromRail.IifName = netipx.AddrIPNet(address), "lo"
+	return []*netlink.Rule{toItself, fromRail}
+}
+
+func ignoring(err error, harmless unix.Errno) error {
+	if errors.Is(err, harmless) {
+		return nil
+	}
+	return err
+}
+
+// route gives the link a table of its own, and leaves the pod's default route alone.
+func (l podLink) route(context.Context) error {
+	table := firstTable + l.index()
+	for _, address := range l.InPod.Addresses {
+		for _, route := range l.routesOf(address, table) {
+			if err := netlink.RouteReplace(&route); err != nil {
+				return fmt.Errorf("add the route to %s: %w", route.Dst, err)
+			}
+		}
+		own := address.Prefix.Addr()
+		for _, rule := range append(sourceRules(own, table), newRule(own, priorityLocal, unix.RT_TABLE_LOCAL)) {
+			if err := ignoring(netlink.RuleAdd(rule), unix.EEXIST); err != nil {
+				return fmt.Errorf("add the rules for %s: %w", own, err)
+			}
+		}
+		if err := ignoring(netlink.RuleDel(newRule(own, 0, unix.RT_TABLE_LOCAL)), unix.ENOENT); err != nil {
+			return fmt.Errorf("move the rule for the local table: %w", err)
+		}
+	}
+	return nil
+}
+
+func (l podLink) routesOf(address Address, table int) []netlink.Route {
+	routes := []netlink.Route{{LinkIndex: l.index(), Table: table, Dst: netipx.PrefixIPNet(address.Prefix.Masked()), Scope: netlink.SCOPE_LINK}}
+	if !address.Gateway.IsValid() {
+		return routes
+	}
+	viaGateway := func(destination netip.Prefix) netlink.Route {
+		return netlink.Route{LinkIndex: l.index(), Dst: netipx.PrefixIPNet(destination), Gw: address.Gateway.AsSlice(), Flags: unix.RTNH_F_ONLINK}
+	}
+	rest := viaGateway(netip.PrefixFrom(address.Gateway, 0).Masked())
+	rest.Table = table
+	routes = append(routes, rest)
+	for _, destination := range address.Routes {
+		route := viaGateway(destination)
+		route.Priority = table
+		routes = append(routes, route)
+	}
+	return routes
+}
+
+// removeRules runs in the pod's namespace. Routes go with their link, and rules do not.
+func (l *Link) removeRules(index int) error {
+	var err error
+	for _, address := range l.InPod.Addresses {
+		for _, rule := range sourceRules(address.Prefix.Addr(), firstTable+index) {
+			err = errors.Join(err, ignoring(netlink.RuleDel(rule), unix.ENOENT))
+		}
+	}
+	return err
+}

@@ -1,0 +1,56 @@
+//go:build linux
+
+package attach
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+)
+
+// TrafficClass is the type of service that rdma_cm gives a port's connections,
+// before and during a claim. Claim records store it.
+type TrafficClass struct {
+	Device string `json:"device"`
+	Port   int    `json:"port"`
+	Saved  int    `json:"saved"`
+	Wanted int    `json:"wanted"`
+}
+
+// withFile passes the setting's file in configfs. The device's directory there
+// is made on demand, and the value outlasts it.
+func (t TrafficClass) withFile(use func(root *os.Root, name string) error) error {
+	configfs, err := mountDetached("configfs")
+	if err != nil {
+		return fmt.Errorf("trafficClass needs rdma_cm's configfs: %w", err)
+	}
+	defer configfs.Close()
+	dir := path.Join("rdma_cm", t.Device)
+	if err := configfs.Mkdir(dir, 0o755); err == nil {
+		defer func() { _ = configfs.Remove(dir) }()
+	} else if !errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("trafficClass needs the module rdma_cm, and the device %s: %w", t.Device, err)
+	}
+	return use(configfs, path.Join(dir, "ports", strconv.Itoa(t.Port), "default_roce_tos"))
+}
+
+// Read returns the port's current value.
+func (t TrafficClass) Read() (value int, err error) {
+	err = t.withFile(func(root *os.Root, name string) error {
+		text, err := root.ReadFile(name)
+		if err == nil {
+			value, err = strconv.Atoi(strings.TrimSpace(string(text)))
+		}
+		return err
+	})
+	return value, err
+}
+
+// Set changes the port's value.
+func (t TrafficClass) Set(value int) error {
+	return t.withFile(func(root *os.Root, name string) error { return root.WriteFile(name, []byte(strconv.Itoa(value)), 0) })
+}

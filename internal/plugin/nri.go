@@ -1,0 +1,114 @@
+//go:build linux
+
+package plugin
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+	"github.com/containerd/nri/pkg/stub"
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"railyard.dev/railyard/internal/hook"
+)
+
+// sandboxes attaches, as soon as a pod's sandbox exists, the claims whose device
+// nodes are known only after that. The runtime fixes a container's nodes before
+// the hook runs.
+//
+// NRI fails open, so nothing relies on it: the hook refuses a container whose nodes are wrong.
+type sandboxes struct{ driver *driver }
+
+func serveNRI(ctx context.Context, socket string, driver *driver) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if !isSocket(socket) {
+			return
+		}
+		plugin, err := stub.New(sandboxes{driver}, stub.WithPluginName("railyard"), stub.WithPluginIdx("10"),
+			stub.WithSocketPath(socket), stub.WithOnClose(func() {}))
+		if err == nil {
+			defer context.AfterFunc(ctx, plugin.Stop)()
+			err = plugin.Run(ctx)
+		}
+		if ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, "Lost the connection to NRI")
+		}
+	}, time.Second)
+}
+
+func isSocket(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().Type() == fs.ModeSocket
+}
+
+// RunPodSandbox implements stub.RunPodInterface. It answers before the runtime's
+// deadline, which would drop the connection, and lets a slow attach go on.
+func (s sandboxes) RunPodSandbox(ctx context.Context, pod *api.PodSandbox) error {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), hook.Patience)
+		defer cancel()
+		// The hook tries again, and fails the container with the reason.
+		if err := s.attach(ctx, pod); err != nil {
+			klog.FromContext(ctx).Error(err, "Could not attach ahead of the first container", "pod", klog.KRef(pod.GetNamespace(), pod.GetName()))
+		}
+	}()
+	budget := api.DefaultPluginRequestTimeout
+	if deadline, ok := ctx.Deadline(); ok {
+		budget = time.Until(deadline)
+	}
+	select {
+	case <-done:
+	case <-time.After(budget * 9 / 10):
+	}
+	return nil
+}
+
+func (s sandboxes) attach(ctx context.Context, pod *api.PodSandbox) error {
+	claims, err := s.driver.preparer.NeedEarlyAttach(ctx, pod.GetUid())
+	if len(claims) == 0 {
+		return err
+	}
+	for _, entry := range pod.GetLinux().GetNamespaces() {
+		if entry.GetType() != "network" || entry.GetPath() == "" {
+			continue
+		}
+		namespace, err := os.Open(entry.GetPath())
+		if err != nil {
+			return err
+		}
+		defer namespace.Close()
+		for _, claim := range claims {
+			if err := s.driver.attach(ctx, hook.Request{ClaimUID: string(claim), Pod: hook.Pod{UID: pod.GetUid(), Name: pod.GetName()}}, namespace); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// softRoCELacks says what keeps Soft-RoCE from working in pods, or returns "".
+func softRoCELacks(nriSocket string) string {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // It fails only for a bad pointer.
+	return softRoCELacksOn(unix.ByteSliceToString(name.Release[:]), nriSocket)
+}
+
+func softRoCELacksOn(kernelRelease, nriSocket string) string {
+	// Before this, rxe's sockets and routes were always the host's.
+	if kernel, err := version.ParseGeneric(kernelRelease); err == nil && kernel.LessThan(version.MajorMinor(7, 1)) {
+		return fmt.Sprintf("Soft-RoCE in pods needs Linux 7.1, and this is %s: upgrade the kernel", kernelRelease)
+	}
+	if !isSocket(nriSocket) {
+		return fmt.Sprintf("Soft-RoCE needs NRI, and there is no socket at %s: turn NRI on in the container runtime", nriSocket)
+	}
+	return ""
+}

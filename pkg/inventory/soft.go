@@ -1,0 +1,49 @@
+package inventory
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"railyard.dev/railyard/api/v1alpha1"
+)
+
+// SoftRoCEPrefix begins the names of the rxe devices that are made for pods. Scan ignores them.
+const SoftRoCEPrefix = "rxe_ry"
+
+// softNIC describes a plain Ethernet function as the RoCE NIC that it can become.
+func (s *scanner) softNIC(dir string) NIC {
+	port := Port{Number: 1}
+	candidates, _ := s.netdevCandidates(dir, dir)
+	if len(candidates) == 0 {
+		// A virtio NIC's interface hangs off a device below the function.
+		for _, name := range s.list(dir) {
+			if strings.HasPrefix(name, "virtio") {
+				candidates, _ = s.netdevCandidates(dir, path.Join(dir, name))
+			}
+		}
+	}
+	if len(candidates) == 1 {
+		port.Netdev = s.netdev(candidates[0])
+		port.Active = s.text(candidates[0], "carrier") == "1"
+	}
+	if port.Active {
+		port.RateMbps = max(0, s.number(0, candidates[0], "speed"))
+	}
+	return NIC{PCIFunction: s.function(dir), LinkLayer: v1alpha1.LinkLayerRoCE, Soft: true, RDMADevices: []RDMADevice{{Ports: []Port{port}}}}
+}
+
+// WithSoftRoCE returns a copy in which the chosen Ethernet functions are among the NICs.
+func (inv *Inventory) WithSoftRoCE(chosen func(NIC) bool) *Inventory {
+	extended := *inv
+	extended.NICs, extended.Ethernet = slices.Clone(inv.NICs), nil
+	for _, nic := range inv.Ethernet {
+		if chosen(nic) {
+			extended.NICs = append(extended.NICs, nic)
+		} else {
+			extended.Ethernet = append(extended.Ethernet, nic)
+		}
+	}
+	slices.SortFunc(extended.NICs, func(a, b NIC) int { return a.Address.Compare(b.Address) })
+	return &extended
+}
