@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"path"
 	"regexp"
@@ -100,10 +101,22 @@ func wantRping(c cluster, serverPod, address, clientPod string) {
 
 var resultLine = regexp.MustCompile(`(?m)^ 4096 +20 +[0-9.]+ +([0-9.]+)`)
 
-func wantBandwidth(c cluster, serverPod, address, clientPod string, device func(pod string) string) {
+// wantBandwidth takes each pod's device and GID index from its claim's status.
+func wantBandwidth(c cluster, serverPod, address, clientPod string, rail int) {
 	c.Helper()
-	const command = "ib_write_bw -F -R -s 4096 -n 20 -t 4 -d "
-	output := serveAndCall(c, serverPod, command+device(serverPod), clientPod, command+device(clientPod)+" "+address)
+	command := func(pod string) string {
+		var data struct {
+			NICs []struct {
+				RDMADevices []string
+				Interfaces  []struct{ GIDIndices []int }
+			}
+		}
+		allocated, err := c.claimOf(c.running(pod))
+		testenv.Check(c, err)
+		testenv.Check(c, json.Unmarshal(allocated.Status.Devices[rail].Data.Raw, &data))
+		return fmt.Sprintf("ib_write_bw -F -s 4096 -n 20 -t 4 -d %s -x %d", data.NICs[0].RDMADevices[0], data.NICs[0].Interfaces[0].GIDIndices[0])
+	}
+	output := serveAndCall(c, serverPod, command(serverPod), clientPod, command(clientPod)+" "+address)
 	if !resultLine.MatchString(output) {
 		c.Errorf("ib_write_bw printed no result:\n%s", output)
 	}
@@ -131,9 +144,7 @@ func verbsOnPairs(c cluster) {
 	// Rail 0 is on VFs, and rail 1 on macvlans.
 	for rail := range 2 {
 		wantRping(c, "a", addressOf(a, rail), "b")
-		wantBandwidth(c, "a", addressOf(a, rail), "b", func(pod string) string {
-			return map[string]string{"a": a.Devices[rail].RDMADevices, "b": b.Devices[rail].RDMADevices}[pod]
-		})
+		wantBandwidth(c, "a", addressOf(a, rail), "b", rail)
 	}
 	c.kubectl("delete", "pods", "a", "b")
 	testenv.Equal(c, "the guest afterwards", before, c.inGuest(1, describe))

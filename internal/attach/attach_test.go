@@ -26,7 +26,7 @@ type pod struct {
 func newPod(t *testing.T) pod {
 	t.Helper()
 	p := pod{file: testenv.NewNetns(t)}
-	p.ip(t, "link add eth0 type bridge")
+	p.ip(t, "link set lo up\nlink add eth0 type bridge")
 	path := filepath.Join(t.TempDir(), "netns")
 	var err error
 	p.namespace, err = attach.Pin(path, p.file)

@@ -91,6 +91,10 @@ func TestAPolicyAppliesByTheGivenLabels(t *testing.T) {
 	testenv.Mentions(t, mustRun(t, allCompute, "topology --machine mixed --policy - --node-labels pool=cpu"), "(SYS)")
 }
 
+func TestABuiltInMachineGetsTheVFsThatItsPolicyAsksFor(t *testing.T) {
+	testenv.Mentions(t, mustRun(t, "", "simulate --machine dgx-a100 -f ../../demo/infiniband-rails/example.yaml"), "mlx5_16  0000:0e:01.0  VF")
+}
+
 func TestTopologyAndSlicesFromADirectory(t *testing.T) {
 	dir := t.TempDir()
 	testenv.Check(t, os.CopyFS(filepath.Join(dir, "sys"), testenv.Machine(t, "dgx-a100").WithVFs(8).Sysfs()))
@@ -199,8 +203,16 @@ func TestBadInputNamesTheCauseAndTheFixAndPrintsNothing(t *testing.T) {
 		{strings.Replace(handWritten, "rdma-storage", "rdma-storage, count: 33", 1), simulate, []string{"count", "1 to 32"}},
 		{strings.Replace(handWritten, "rdma-storage", "storage", 1), simulate, []string{"storage", "use one of", "rdma-storage"}},
 		{
+			handWritten + "    config: [{opaque: {driver: rdma.railyard.dev, parameters: {apiVersion: railyard.dev/v1alpha1, kind: RDMAConfig, vlans: 5}}}]\n",
+			simulate, []string{`unknown field "vlans"`, "devicesOnly"},
+		},
+		{
 			handWritten + "    config: [{opaque: {driver: rdma.railyard.dev, parameters: {apiVersion: railyard.dev/v1alpha1, kind: RDMAConfig, vlan: 5}}}]\n",
-			simulate, []string{`unknown field "vlan"`, "devicesOnly"},
+			simulate, []string{"vlan is the administrator's", "claimMaySet"},
+		},
+		{
+			"{apiVersion: railyard.dev/v1alpha1, kind: RDMANetwork, metadata: {name: rails}, spec: {subnets: [{cidr: 10.0.0.1/24}]}}",
+			simulate, []string{"RDMANetwork rails", "spec.subnets[0].cidr", "write 10.0.0.0/24"},
 		},
 		{"", "simulate --machine p4d", []string{"--gpus N"}},
 		{"", "simulate --machine p4d --gpus 9", []string{"1 to 8, or 16"}},

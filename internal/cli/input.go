@@ -40,8 +40,8 @@ func readFile(cmd *cobra.Command, path string) ([]manifest.Object, error) {
 	// Skipping a misspelt kind of ours would silently change the answer.
 	for _, object := range objects {
 		ours := object.GroupVersionKind().Group == v1alpha1.GroupVersion.Group
-		if ours && object.Kind != kindAligned && object.Kind != kindPolicy && object.Kind != "RDMANode" && object.Kind != "RDMANetwork" {
-			return nil, fmt.Errorf("%s: kind %q is not one of Railyard's: use %s or %s", name, object.Kind, kindAligned, kindPolicy)
+		if ours && object.Kind != kindAligned && object.Kind != kindPolicy && object.Kind != "RDMANode" && object.Kind != kindNetwork {
+			return nil, fmt.Errorf("%s: kind %q is not one of Railyard's: use %s, %s or %s", name, object.Kind, kindAligned, kindPolicy, kindNetwork)
 		}
 	}
 	return objects, nil
@@ -50,6 +50,7 @@ func readFile(cmd *cobra.Command, path string) ([]manifest.Object, error) {
 const (
 	kindAligned = "AlignedClaimTemplate"
 	kindPolicy  = "RDMANodePolicy"
+	kindNetwork = "RDMANetwork"
 )
 
 // policiesIn decodes the RDMANodePolicies among some objects.

@@ -10,6 +10,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/ipam"
 	"railyard.dev/railyard/internal/manifest"
 	"railyard.dev/railyard/internal/sim"
 	"railyard.dev/railyard/pkg/align"
@@ -36,7 +37,8 @@ func newSimulateCommand() *cobra.Command {
 		Short: "Run Kubernetes' own allocator on claims against a machine",
 		Long: "Run Kubernetes' own allocator against one machine, with no cluster.\n\n" +
 			"Each AlignedClaimTemplate, ResourceClaimTemplate and ResourceClaim in the files is allocated once, in\n" +
-			"order, from what the earlier ones left. DeviceClasses and RDMANodePolicies in the files take effect.\n" +
+			"order, from what the earlier ones left. DeviceClasses and RDMANodePolicies in the files take effect,\n" +
+			"and RDMANetworks are checked. " +
 			"The exit status is 1 if a claim cannot be allocated.",
 		Example: "  kubectl rdma simulate --machine dgx-a100 --gpus 4 --busy 0,1 --down mlx5_4\n" +
 			"  kubectl rdma simulate --sysfs /sys -f claim.yaml",
@@ -121,7 +123,7 @@ func (s *simulation) alignedClaim(gpus int32) (claim, error) {
 	return claim{name: fmt.Sprintf("--gpus %d", gpus), spec: spec}, nil
 }
 
-// load adds the DeviceClasses among some objects to the node, and returns the claims.
+// load adds the DeviceClasses and RDMANetworks among some objects to the node, and returns the claims.
 func (s *simulation) load(objects []manifest.Object) ([]claim, error) {
 	var claims []claim
 	for _, object := range objects {
@@ -150,6 +152,15 @@ func (s *simulation) load(objects []manifest.Object) ([]claim, error) {
 				return nil, err
 			}
 			s.node.AddClass(class)
+		case kindNetwork:
+			network, err := manifest.As[v1alpha1.RDMANetwork](object, v1alpha1.GroupVersion)
+			if err != nil {
+				return nil, err
+			}
+			if _, err := ipam.Parse(network); err != nil {
+				return nil, fmt.Errorf("%s: %w", object, err)
+			}
+			s.networks[network.Name] = network
 		}
 	}
 	return claims, nil

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,8 @@ type simulation struct {
 	offer *publish.Offer
 	gpus  []inventory.PCIFunction
 	node  *sim.Node
+	// networks are those of the files, by name.
+	networks map[string]*v1alpha1.RDMANetwork
 }
 
 type simulationReport struct {
@@ -60,7 +63,7 @@ type nicReport struct {
 }
 
 func newSimulation(offer *publish.Offer) *simulation {
-	s := &simulation{offer: offer}
+	s := &simulation{offer: offer, networks: map[string]*v1alpha1.RDMANetwork{}}
 	for _, gpu := range offer.Layout.GPUs {
 		s.gpus = append(s.gpus, gpu.PCIFunction)
 	}
@@ -101,10 +104,10 @@ func (s *simulation) describe(allocation *resourceapi.AllocationResult) ([]devic
 			reports = append(reports, report)
 			continue
 		}
-		if _, err := config.ForRequest(allocation.Devices.Config, result.Request); err != nil {
+		device := s.offer.Devices[slices.IndexFunc(s.offer.Devices, func(d publish.Device) bool { return d.Name == result.Device })]
+		if err := s.checkConfig(allocation, result.Request, device); err != nil {
 			return nil, err
 		}
-		device := s.offer.Devices[slices.IndexFunc(s.offer.Devices, func(d publish.Device) bool { return d.Name == result.Device })]
 		if device.Pair != nil {
 			report.GPU, report.Distance = string(device.Pair.GPU), device.Pair.Distance
 		}
@@ -118,6 +121,15 @@ func (s *simulation) describe(allocation *resourceapi.AllocationResult) ([]devic
 		reports = append(reports, report)
 	}
 	return reports, nil
+}
+
+// checkConfig cannot judge link settings against a network that is not in the files.
+func (s *simulation) checkConfig(allocation *resourceapi.AllocationResult, request string, device publish.Device) error {
+	given, err := config.ForRequest(allocation.Devices.Config, request)
+	if name := cmp.Or(given.Network, device.Members[0].Network); err == nil && (name == "" || s.networks[name] != nil) {
+		_, err = given.Settings(s.networks[name])
+	}
+	return err
 }
 
 // whyNot names the first request that no free device matches, if there is one.

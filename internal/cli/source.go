@@ -68,6 +68,11 @@ func (s *source) offer(cmd *cobra.Command, morePolicies []v1alpha1.RDMANodePolic
 	if node.Policy, err = s.policy(cmd, morePolicies); err != nil {
 		return nil, err
 	}
+	if s.machine != "" {
+		if node.Inventory, err = s.provisioned(node); err != nil {
+			return nil, err
+		}
+	}
 	node.Uplinks = sets.New(node.Policy.Uplinks...)
 	if len(s.down) > 0 {
 		// As on a running node, the layout is known from before the links failed.
@@ -77,6 +82,23 @@ func (s *source) offer(cmd *cobra.Command, morePolicies []v1alpha1.RDMANodePolic
 		}
 	}
 	return publish.NewOffer(node), nil
+}
+
+// provisioned returns the built-in machine with the VFs that its policy asks for.
+func (s *source) provisioned(node publish.Node) (*inventory.Inventory, error) {
+	m, err := machine.Named(s.machine)
+	if err != nil {
+		return nil, err
+	}
+	m = m.WithVFs(s.vfs)
+	for i, nic := range m.NICs {
+		if rule := node.Policy.Rule(*node.Inventory.Function(nic.Address())); rule.NumVFs != nil {
+			if m.NICs[i].VFs = int(*rule.NumVFs); m.NICs[i].VFs > machine.MaxVFs {
+				return nil, fmt.Errorf("RDMANodePolicy %s: numVFs is %d: a built-in machine allows %d", rule.Policy, *rule.NumVFs, machine.MaxVFs)
+			}
+		}
+	}
+	return inventory.Scan(m.Sysfs())
 }
 
 func (s *source) open() (fs.FS, error) {

@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"strings"
 	"testing"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -47,5 +48,35 @@ func TestBadConfigNamesTheFieldAndTheFix(t *testing.T) {
 	} {
 		_, err := config.ForRequest([]resourceapi.DeviceAllocationConfiguration{entry(claim, parameters)}, "nic")
 		testenv.Fails(t, err, append(want, "request nic", "the claim")...)
+	}
+}
+
+func TestLinkSettingsMergeAndATenantSetsOnlyWhatTheNetworkAllows(t *testing.T) {
+	network := &v1alpha1.RDMANetwork{Spec: v1alpha1.RDMANetworkSpec{
+		ClaimMaySet: []string{"mtu"}, LinkSettings: v1alpha1.LinkSettings{MTU: new(int32(9000)), VLAN: new(int32(5)), Trust: new(true)},
+	}}
+	merge := func(network *v1alpha1.RDMANetwork, fields string) (v1alpha1.LinkSettings, error) {
+		given, err := config.ForRequest([]resourceapi.DeviceAllocationConfiguration{entry(claim, head+fields+"}"), entry(class, head+`"trust": false, "mtu": 4200}`)}, "nic")
+		if err != nil {
+			return v1alpha1.LinkSettings{}, err
+		}
+		return given.Settings(network)
+	}
+	got, err := merge(network, `"mtu": 1500, "interfacePrefix": "net"`)
+	testenv.Check(t, err)
+	testenv.Equal(t, "settings", v1alpha1.LinkSettings{InterfacePrefix: "net", MTU: new(int32(1500)), VLAN: new(int32(5)), Trust: new(false)}, got)
+
+	for _, field := range []string{
+		`"vlan": 0`, `"qos": 1`, `"trust": true`, `"spoofCheck": false`, `"minTxRateMbps": 1`, `"maxTxRateMbps": 0`,
+		`"linkState": "Enable"`, `"pkey": "0x7fff"`, `"trafficClass": 0`, `"childType": "IPVlan"`,
+	} {
+		_, err := merge(network, field)
+		testenv.Fails(t, err, strings.Split(field, `"`)[1]+" is the administrator's", "claimMaySet")
+	}
+	_, err = merge(nil, `"mtu": 1500`)
+	testenv.Fails(t, err, "mtu is the administrator's")
+	for field, want := range map[string]string{`"vlan": 4095`: "0 to 4094", `"pkey": "0x8000"`: "0x0001", `"interfacePrefix": "../x"`: "lower-case"} {
+		_, err := merge(network, field)
+		testenv.Fails(t, err, want)
 	}
 }

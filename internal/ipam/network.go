@@ -135,7 +135,7 @@ func (s *Subnet) parseDetails(given v1alpha1.Subnet) (err error) {
 	}
 	for i, text := range given.Exclude {
 		excluded := parseRange(strings.ReplaceAll(text, " ", ""))
-		if !s.Prefix.Contains(excluded.From()) || !s.Prefix.Contains(excluded.To()) {
+		if !excluded.IsValid() || !s.Prefix.Contains(excluded.From()) || !s.Prefix.Contains(excluded.To()) {
 			return fmt.Errorf("exclude[%d]: %q is not in %s: give an address, a prefix or first-last of the first rail's subnet", i, text, s.Prefix)
 		}
 		s.excluded = append(s.excluded, excluded)

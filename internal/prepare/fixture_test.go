@@ -50,13 +50,23 @@ type node struct {
 func newNode(t *testing.T) *node {
 	t.Helper()
 	m := testenv.Machine(t, "mixed").WithVFs(2)
-	n := &node{t: t, sysfs: m.Sysfs(), functions: m.Functions()}
+	createLinks(t, m)
+	return newNodeOf(t, m)
+}
+
+func createLinks(t *testing.T, m machine.Machine) {
+	t.Helper()
 	testenv.CleanHost(t)
 	var commands []string
-	for _, f := range n.functions {
+	for _, f := range m.Functions() {
 		commands = append(commands, "link add "+f.Netdev+" up type veth peer name far-"+f.Netdev)
 	}
 	testenv.IP(t, strings.Join(commands, "\n"))
+}
+
+func newNodeOf(t *testing.T, m machine.Machine) *node {
+	t.Helper()
+	n := &node{t: t, sysfs: m.Sysfs(), functions: m.Functions(), networks: map[string]*v1alpha1.RDMANetwork{}}
 	for _, mode := range []v1alpha1.Mode{v1alpha1.ModeVF, v1alpha1.ModeShared, v1alpha1.ModeExclusive} {
 		n.devices = append(n.devices, n.offer(mode, publish.Node{Inventory: testenv.Scan(t, n.sysfs)}).Devices...)
 	}

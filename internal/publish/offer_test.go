@@ -116,6 +116,7 @@ func TestWhatIsWithheldAndWhy(t *testing.T) {
 	wholeNIC := func(reason string) map[string]string { return map[string]string{theNIC: reason, theGPU: "NICWithheld"} }
 	type edit = func(machine.Sysfs, []*machine.Function)
 	bond := func(s machine.Sysfs, f []*machine.Function) { s.Enslave(f[0], "bond0", "bond") }
+	confine := func(s machine.Sysfs, _ []*machine.Function) { s.Write("module/ib_core/parameters/netns_mode", "N") }
 	for _, c := range []struct {
 		name   string
 		vfs    int
@@ -148,10 +149,9 @@ func TestWhatIsWithheldAndWhy(t *testing.T) {
 			name: "a RoCE VF is down until it is used", vfs: 1,
 			edit: func(s machine.Sysfs, f []*machine.Function) { s.Write(path.Join(f[1].PortDir(), "state"), "1: DOWN") },
 		},
-		{
-			name: "exclusive netns mode", want: wholeNIC("ExclusiveNetnsMode"),
-			edit: func(s machine.Sysfs, _ []*machine.Function) { s.Write("module/ib_core/parameters/netns_mode", "N") },
-		},
+		{name: "Shared in exclusive netns mode", edit: confine, want: wholeNIC("ExclusiveNetnsMode")},
+		{name: "a VF in exclusive netns mode", vfs: 1, edit: confine},
+		{name: "a whole NIC in exclusive netns mode", rule: exclusive, edit: confine},
 	} {
 		m := oneRail(c.vfs)
 		sysfs := m.Sysfs()
@@ -169,6 +169,31 @@ func TestWhatIsWithheldAndWhy(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAVFWithoutAGUIDIsToldFromOneThatWaitsForTheSubnetManager(t *testing.T) {
+	m := oneRail(3)
+	m.NICs[0].LinkLayer = v1alpha1.LinkLayerInfiniBand
+	sysfs, f := m.Sysfs(), m.Functions()
+	sysfs.Write(path.Join(f[2].Dir(), "infiniband", f[2].RDMA, "node_guid"), "0000:0000:0000:0000")
+	sysfs.Write(path.Join(f[2].PortDir(), "state"), "1: DOWN")
+	sysfs.Write(path.Join(f[3].PortDir(), "state"), "1: DOWN")
+	testenv.Equal(t, "reasons", map[string]string{"0000:04:01.1": "NoGUID", "0000:04:01.2": "WaitingForSubnetManager"}, reasons(publish.NewOffer(nodeOf(t, sysfs)).Withheld))
+	sysfs.Write(path.Join(f[0].PortDir(), "state"), "2: INIT")
+	testenv.Equal(t, "the NIC's reason", "WaitingForSubnetManager", reasons(publish.NewOffer(nodeOf(t, sysfs)).Withheld)[theNIC])
+}
+
+func TestAPlainEthernetNICIsPublishedOnlyWithSoftRoCE(t *testing.T) {
+	m := oneRail(0)
+	m.NICs[0].Vendor = "8086"
+	sysfs, f := m.Sysfs(), m.Functions()[0]
+	sysfs.Unbind(f)
+	sysfs.Write(path.Join(f.Dir(), "net/ens0/carrier"), "1")
+	testenv.Equal(t, "without the option", nil, summary(publish.NewOffer(nodeOf(t, sysfs, v1alpha1.NICRule{Mode: "Exclusive"})).Devices))
+	node := nodeOf(t, sysfs, v1alpha1.NICRule{Mode: "Exclusive", SoftRoCE: true})
+	testenv.Equal(t, "with it", []string{"pair Exclusive " + theNIC}, summary(publish.NewOffer(node).Devices))
+	node.SoftRoCELacks = "no NRI"
+	testenv.Equal(t, "on a node that lacks something", v1alpha1.Withheld{Device: theNIC, Reason: "SoftRoCEUnavailable", Message: "no NRI"}, publish.NewOffer(node).Withheld[0])
 }
 
 func TestANICThatServesSeveralGPUsIsNotExclusive(t *testing.T) {

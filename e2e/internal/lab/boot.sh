@@ -17,6 +17,8 @@ mount -t 9p -o ro,trans=virtio,cache=loose,msize=512000 cache "$CACHE"
 cp -a /share/files/run/lab /run/lab
 mkdir -p /run/lab/cdi /run/lab/sys
 hostname "$NODE"
+echo "127.0.0.1 localhost" >/etc/hosts
+cp -a /share/containerd /var/lib/
 modprobe -a virtio_net igb igbvf rdma_rxe rdma_ucm ib_uverbs veth
 
 # The last byte of its MAC says what each NIC is for.
@@ -45,7 +47,6 @@ mount --make-rshared /
 
 containerd --config=/run/lab/containerd.toml >"$LOGS-containerd.log" 2>&1 &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.2; done
-for image in /share/images/*; do ctr --namespace=k8s.io images import "$image"; done
 # shellcheck disable=SC2086 # These are several words.
 kubelet $KUBELET_ARGS >"$LOGS-kubelet.log" 2>&1 &
 if grep -qs 0x10de /run/lab/sys/bus/pci/devices/*/vendor; then

@@ -38,7 +38,9 @@ type Guest struct {
 	Sysfs fs.FS
 }
 
-func (l *Lab) startGuests(ctx context.Context, paths map[string]string, images [][]byte) error {
+// startGuests gives each guest a copy of the first node's image store, which must
+// be idle. Unpacking images would take an emulated machine half a minute.
+func (l *Lab) startGuests(ctx context.Context, paths map[string]string) error {
 	if len(l.options.Guests) == 0 {
 		return nil
 	}
@@ -50,11 +52,14 @@ func (l *Lab) startGuests(ctx context.Context, paths map[string]string, images [
 	if err := l.writeVerbsImage(ctx, root, &verbs); err != nil {
 		return err
 	}
+	if err := l.importImage(ctx, verbs.Bytes()); err != nil {
+		return err
+	}
 	for i, guest := range l.options.Guests {
 		node := 1 + l.options.MoreNodes + i
 		fmt.Fprintln(l.options.Progress, "Booting", nodeName(node), "in QEMU")
 		share := filepath.Join(workDir, nodeName(node))
-		if err := l.fillShare(share, node, guest, paths, append(images[:len(images):len(images)], verbs.Bytes())); err != nil {
+		if err := l.fillShare(share, node, guest, paths); err != nil {
 			return err
 		}
 		if err := l.boot(root, share, node, guest); err != nil {
@@ -65,7 +70,7 @@ func (l *Lab) startGuests(ctx context.Context, paths map[string]string, images [
 }
 
 // fillShare writes the directory that the guest has as /share.
-func (l *Lab) fillShare(share string, node int, guest Guest, paths map[string]string, images [][]byte) error {
+func (l *Lab) fillShare(share string, node int, guest Guest, paths map[string]string) error {
 	self, err := os.ReadFile("/proc/self/exe")
 	if err != nil {
 		return err
@@ -78,10 +83,8 @@ func (l *Lab) fillShare(share string, node int, guest Guest, paths map[string]st
 	for path, text := range l.nodeFiles(node) {
 		files[share+"/files"+path] = text
 	}
-	for i, archive := range images {
-		files[share+"/images/"+strconv.Itoa(i)] = string(archive)
-	}
 	err = errors.Join(l.writeFiles(files), os.Chmod(l.Path(share+"/"+gpuDriverName), 0o755), os.Mkdir(l.Path(share+"/files"+binDir), 0o755))
+	err = errors.Join(err, os.CopyFS(l.Path(share+"/containerd"), os.DirFS(l.Path("/var/lib/containerd"))))
 	for name, path := range paths {
 		err = errors.Join(err, os.Symlink(path, l.Path(filepath.Join(share, "files", binDir, name))))
 	}

@@ -125,10 +125,10 @@ func (l *Lab) startNodes(ctx context.Context, config initConfig, images [][]byte
 			return err
 		}
 	}
-	if err := l.startGuests(ctx, config.Programs, images); err != nil {
+	if err := l.startRuntime(ctx, l.sandbox, 0, images); err != nil {
 		return err
 	}
-	if err := l.startNode(ctx, l.sandbox, 0, images); err != nil {
+	if err := errors.Join(l.startGuests(ctx, config.Programs), l.startKubelet(ctx, l.sandbox, 0)); err != nil {
 		return err
 	}
 	for config.Index = 1; config.Index <= l.options.MoreNodes; config.Index++ {
@@ -142,14 +142,14 @@ func (l *Lab) startNodes(ctx context.Context, config initConfig, images [][]byte
 			return err
 		}
 		l.more = append(l.more, s)
-		if err := l.startNode(ctx, s, config.Index, images); err != nil {
+		if err := errors.Join(l.startRuntime(ctx, s, config.Index, images), l.startKubelet(ctx, s, config.Index)); err != nil {
 			return err
 		}
 	}
 	return l.Until(ctx, func() error { return l.nodesReady(ctx) })
 }
 
-func (l *Lab) startNode(ctx context.Context, s *sandbox, node int, images [][]byte) error {
+func (l *Lab) startRuntime(ctx context.Context, s *sandbox, node int, images [][]byte) error {
 	if err := errors.Join(s.writeFiles(l.nodeFiles(node)), s.spawn("containerd", "--config="+workDir+"/containerd.toml")); err != nil {
 		return err
 	}
@@ -157,10 +157,19 @@ func (l *Lab) startNode(ctx context.Context, s *sandbox, node int, images [][]by
 		return fmt.Errorf("wait for containerd: %w", err)
 	}
 	for _, archive := range images {
-		if _, err := s.Run(ctx, bytes.NewReader(archive), "ctr", "--namespace=k8s.io", "images", "import", "-"); err != nil {
+		if err := s.importImage(ctx, archive); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+func (s *sandbox) importImage(ctx context.Context, archive []byte) error {
+	_, err := s.Run(ctx, bytes.NewReader(archive), "ctr", "--namespace=k8s.io", "images", "import", "-")
+	return err
+}
+
+func (l *Lab) startKubelet(ctx context.Context, s *sandbox, node int) error {
 	if err := s.spawn("kubelet", l.kubeletArgs(node)...); err != nil || len(l.options.Machine.GPUs) == 0 {
 		return err
 	}
