@@ -44,10 +44,12 @@ func rails(first, second string) string {
 }
 
 func TestVerbs(t *testing.T) {
-	guest := func(host int) lab.Guest {
-		return lab.Guest{Setup: fmt.Sprintf("ip address add 198.51.100.%d/24 dev rail2\nrdma link add host0 type rxe netdev rail2", host)}
+	guest := func(host int, more string) lab.Guest {
+		return lab.Guest{Setup: fmt.Sprintf("ip address add 198.51.100.%d/24 dev rail2\nrdma link add host0 type rxe netdev rail2\n%s", host, more)}
 	}
-	c := start(t, lab.Options{Guests: []lab.Guest{guest(1), guest(2)}})
+	// On the second guest, the Shared NIC is a port of a bond.
+	const bond = "ip link add lag0 up type bond mode active-backup miimon 100\nip link set rail1 down\nip link set rail1 master lag0"
+	c := start(t, lab.Options{Guests: []lab.Guest{guest(1, ""), guest(2, bond)}})
 	c.apply(network("fabric", "subnets: [{cidr: 10.100.0.0/22, railPrefixLength: 24}], claimMaySet: [childType]"), rails("numVFs: 2, mtu: 2000", "mode: Shared"))
 	c.scenario("the driver creates the VFs", createsVFs)
 	c.scenario("on VFs and macvlan", verbsOnPairs)
@@ -137,7 +139,8 @@ func verbsOnPairs(c cluster) {
 	const describe = "ip -d link show | grep -v -e veth -e cni- | grep -e rail -e ' vf ' -e ': eth' | sort; rdma dev | cut -d' ' -f2"
 	before := c.inGuest(1, describe)
 	c.apply(aligned("two", "gpus: 2, maxDistance: PIX"), verbsPod("a", "two", 1), verbsPod("b", "two", 2))
-	a, b := c.atStart("a", "main"), c.atStart("b", "main")
+	a := c.atStart("a", "main")
+	c.running("b")
 	testenv.Equal(c, "MTUs, user and capabilities", "2000 1500 65532 0000000000000000", fmt.Sprint(a.Interfaces[0].MTU, a.Interfaces[1].MTU, a.UID, " ", a.Capabilities))
 	testenv.Equal(c, "the devices that ibv_devices lists", slices.Sorted(slices.Values([]string{a.Devices[0].RDMADevices, a.Devices[1].RDMADevices})), visibleDevices(c, "a"))
 

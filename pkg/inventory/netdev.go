@@ -4,6 +4,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strings"
 
 	"railyard.dev/railyard/api/v1alpha1"
 )
@@ -34,13 +35,26 @@ func (s *scanner) withNetdevs(ports []Port, layer v1alpha1.LinkLayer, functionDi
 	return ports
 }
 
+// netDir finds the directory of a function's interfaces. They may hang off a
+// device below it: the RDMA device's auxiliary one, or virtio's.
+func (s *scanner) netDir(functionDir, rdmaParent string) string {
+	if dir := path.Join(rdmaParent, "net"); strings.HasPrefix(dir, functionDir) && s.exists(dir) {
+		return dir
+	}
+	if !s.exists(functionDir, "net") {
+		for _, name := range s.list(functionDir) {
+			if strings.HasPrefix(name, "virtio") {
+				return path.Join(functionDir, name, "net")
+			}
+		}
+	}
+	return path.Join(functionDir, "net")
+}
+
 // netdevCandidates leaves out representors and IPoIB children, which the
 // kernel lists beside the port's own interface.
 func (s *scanner) netdevCandidates(functionDir, rdmaParent string) (dirs []string, switchdev bool) {
-	netDir := path.Join(rdmaParent, "net")
-	if !s.exists(netDir) {
-		netDir = path.Join(functionDir, "net")
-	}
+	netDir := s.netDir(functionDir, rdmaParent)
 	for _, name := range s.list(netDir) {
 		dir := path.Join(netDir, name)
 		ifindex := s.number(0, dir, "ifindex")

@@ -1,9 +1,7 @@
 package inventory
 
 import (
-	"path"
 	"slices"
-	"strings"
 
 	"railyard.dev/railyard/api/v1alpha1"
 )
@@ -15,14 +13,6 @@ const SoftRoCEPrefix = "rxe_ry"
 func (s *scanner) softNIC(dir string) NIC {
 	port := Port{Number: 1}
 	candidates, _ := s.netdevCandidates(dir, dir)
-	if len(candidates) == 0 {
-		// A virtio NIC's interface hangs off a device below the function.
-		for _, name := range s.list(dir) {
-			if strings.HasPrefix(name, "virtio") {
-				candidates, _ = s.netdevCandidates(dir, path.Join(dir, name))
-			}
-		}
-	}
 	if len(candidates) == 1 {
 		port.Netdev = s.netdev(candidates[0])
 		port.Active = s.text(candidates[0], "carrier") == "1"

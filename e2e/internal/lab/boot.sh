@@ -1,7 +1,9 @@
 #!/bin/sh
 # Process 1 of a guest. It makes a node of it, with the settings in /share/settings.
 set -eu
-export PATH=/run/lab/bin:/usr/sbin:/usr/bin
+# The kernel would panic, and its trace would bury the error.
+trap "busybox poweroff -f" EXIT
+export PATH=/run/lab/bin:/usr/sbin:/usr/bin GOGC=400
 # shellcheck disable=SC1091 # The lab writes it.
 . /share/settings
 
@@ -48,7 +50,7 @@ mount --make-rshared /
 containerd --config=/run/lab/containerd.toml >"$LOGS-containerd.log" 2>&1 &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.2; done
 # shellcheck disable=SC2086 # These are several words.
-kubelet $KUBELET_ARGS >"$LOGS-kubelet.log" 2>&1 &
+kubelet $KUBELET_ARGS --housekeeping-interval=10m >"$LOGS-kubelet.log" 2>&1 &
 if grep -qs 0x10de /run/lab/sys/bus/pci/devices/*/vendor; then
   /share/railyard-lab-gpu-driver >"$LOGS-gpu-driver.log" 2>&1 &
 fi

@@ -101,7 +101,7 @@ func (l *Lab) nodeFiles(node int) map[string]string {
 	// Tests wait for these timers, but an emulated machine has no time to spare for them.
 	timers := "nodeStatusUpdateFrequency: 1s\nsyncFrequency: 3s\n"
 	if node > l.options.MoreNodes {
-		timers = "nodeStatusUpdateFrequency: 4s\nsyncFrequency: 15s\n"
+		timers = "nodeStatusUpdateFrequency: 10s\nsyncFrequency: 30s\nlocalStorageCapacityIsolation: false\n"
 	}
 	files := map[string]string{
 		workDir + "/containerd.toml":  containerdConfig,
