@@ -27,6 +27,7 @@ linters:
       # These close what was only read, or write to a buffer or the terminal.
       exclude-functions:
         - (*os.File).Close
+        - (*os.Root).Close
         - (net.Conn).Close
         - (*net.conn).Close
         - (*net.UnixConn).Close

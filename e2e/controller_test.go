@@ -23,6 +23,7 @@ func TestController(t *testing.T) {
 	c.scenario("a missing class is reported", missingClass)
 	c.scenario("bad objects are refused", badObjects)
 	c.scenario("sixteen GPUs on eight NICs", sixteenGPUs)
+	c.scenario("the webhooks replace a lost certificate", lostCertificate)
 	c.scenario("a plugin writes only its own node's objects", ownNodeOnly)
 }
 
@@ -76,7 +77,7 @@ func foreignTemplate(c cluster) {
 }
 
 func missingClass(c cluster) {
-	c.apply(aligned("other", "gpus: 1, gpuClassName: gpu.example.com"), aligned("invalid", "gpus: 1, nicClassName: Not_A_Name"))
+	c.applyUnchecked(aligned("other", "gpus: 1, gpuClassName: gpu.example.com"), aligned("invalid", "gpus: 1, nicClassName: Not_A_Name"))
 	wantCondition(c, "other", "False ClassNotFound", "spec.gpuClassName", "gpu.example.com")
 	wantCondition(c, "invalid", "False InvalidSpec", "spec.nicClassName", "lower-case")
 	c.apply("{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu.example.com}, spec: {}}")
@@ -85,15 +86,29 @@ func missingClass(c cluster) {
 
 func badObjects(c cluster) {
 	for manifest, want := range map[string][]string{
-		aligned("bad", "gpus: 12"):                                        {"spec.gpus", "1 to 8, or 16"},
-		aligned("bad", "gpus: 1, maxDistance: near"):                      {"spec.maxDistance", `"PIX"`},
-		aligned("bad", "gpus: 1, nicClass: rdma"):                         {"unknown field", "spec.nicClass"},
-		policy("bad", "nics: [{selector: {pciAddresses: [mlx5_0]}}]"):     {"pciAddresses[0]", "lspci -D"},
-		policy("bad", "nics: [{selector: {vendor: Mlnx}, mode: Shared}]"): {"selector.vendor", "hexadecimal"},
+		aligned("bad", "gpus: 12"):                                              {"spec.gpus", "1 to 8, or 16"},
+		aligned("bad", "gpus: 1, maxDistance: near"):                            {"spec.maxDistance", `"PIX"`},
+		aligned("bad", "gpus: 1, nicClass: rdma"):                               {"unknown field", "spec.nicClass"},
+		policy("bad", "nics: [{selector: {pciAddresses: [mlx5_0]}}]"):           {"pciAddresses[0]", "lspci -D"},
+		policy("bad", "locality: {block: 'rack 1'}"):                            {"spec.locality", "key of a node label"},
+		network("bad", `nccl: [{name: NCCL_DEBUG, value: "INFO\nNCCL_NET=x"}]`): {"spec.nccl[0].value", "one line"},
+		template("bad", oneNIC("rdma", "", "mtu: big")):                         {"spec.spec.devices.config[0]", "mtu", "whole number"},
+		claim("bad", oneNIC("rdma", "", "managementDevices: true")):             {"spec.devices.config[0]", "administrator"},
+		policy("bad", "nics: [{selector: {vendor: Mlnx}, mode: Shared}]"):       {"selector.vendor", "hexadecimal"},
 	} {
 		testenv.Fails(c, c.tryApply(manifest), want...)
 	}
-	testenv.Equal(c, "objects", "", c.kubectl("get", "alignedclaimtemplates,rdmanodepolicies", "-o=name"))
+	testenv.Equal(c, "objects", "", c.kubectl("get", "alignedclaimtemplates,rdmanodepolicies,rdmanetworks,resourceclaims,resourceclaimtemplates", "-o=name"))
+}
+
+func lostCertificate(c cluster) {
+	bundle := func() string {
+		return c.kubectl("get", "mutatingwebhookconfiguration", "railyard-webhook", "-o=jsonpath={.webhooks[0].clientConfig.caBundle}")
+	}
+	before := bundle()
+	c.kubectl("patch", "secret", "railyard-webhook", "--namespace", lab.Namespace, `--patch={"data": null}`)
+	eventuallyEqual(c, "a new bundle", true, func() (bool, error) { return bundle() != before, nil })
+	c.eventually(func() error { return c.lab.RailyardReady(c.Context()) })
 }
 
 func sixteenGPUs(c cluster) {

@@ -60,6 +60,8 @@ type cluster struct {
 func start(t *testing.T, options lab.Options) cluster {
 	t.Helper()
 	needLab(t)
+	// A lab mostly waits, so as many run at once as there are cores.
+	t.Parallel()
 	options.Progress = t.Output()
 	options.Values = append(options.Values, "plugin.settleTime=1s")
 	l, err := lab.Start(t.Context(), options)
@@ -85,7 +87,7 @@ func (c cluster) scenario(name string, run func(c cluster)) {
 				events, _ := c.lab.Kubectl(t.Context(), "", "get", "events")
 				t.Log(events)
 			}
-			c.kubectl("delete", "--all", "--timeout=60s", "pods,alignedclaimtemplates,resourceclaimtemplates,resourceclaims")
+			c.kubectl("delete", "--all", "--timeout=60s", "deployments,jobs,pods,alignedclaimtemplates,resourceclaimtemplates,resourceclaims")
 			c.kubectl("delete", "--raw=/api/v1/namespaces/default/events")
 			eventuallyEqual(c, "the node after deletion", before, c.describeNode)
 		}()
@@ -97,7 +99,7 @@ func (c cluster) scenario(name string, run func(c cluster)) {
 func (c cluster) describeNode() (lines []string, err error) {
 	err = c.lab.Enter(func() error {
 		lines, err = testenv.DescribeNetwork()
-		for _, pattern := range []string{lab.CDIDir + "/*", pluginDir + "/claims/*", pluginDir + "/netns/*", pluginDir + "/dra-device-metadata/*"} {
+		for _, pattern := range []string{lab.CDIDir + "/*", pluginDir + "/claims/*", pluginDir + "/netns/*", pluginDir + "/containers/*", pluginDir + "/dra-device-metadata/*"} {
 			paths, _ := filepath.Glob(pattern)
 			lines = append(lines, paths...)
 		}
@@ -150,6 +152,21 @@ func (c cluster) tryApply(documents ...string) error {
 func (c cluster) apply(documents ...string) {
 	c.Helper()
 	testenv.Check(c, c.tryApply(documents...))
+}
+
+// applyUnchecked stores what the webhook would refuse, as happens while the controller is away.
+func (c cluster) applyUnchecked(documents ...string) {
+	c.Helper()
+	selector := func(value string) {
+		var patches []string
+		for i := range 4 {
+			patches = append(patches, fmt.Sprintf(`{"op": "replace", "path": "/webhooks/%d/objectSelector", "value": %s}`, i, value))
+		}
+		c.kubectl("patch", "validatingwebhookconfiguration", "railyard-webhook", "--type=json", "--patch=["+strings.Join(patches, ",")+"]")
+	}
+	selector(`{"matchLabels": {"never": "set"}}`)
+	c.eventually(func() error { return c.tryApply(documents...) })
+	selector("{}")
 }
 
 func (c cluster) applyExample(name string) {

@@ -72,3 +72,13 @@ func network(name, spec string) string {
 func onNode(index int) string {
 	return fmt.Sprintf("nodeSelector: {kubernetes.io/hostname: node-%d}", index)
 }
+
+// asking is a pod as people write them today: with labels and limits, and no claim.
+func asking(name, labels, limits string, fields ...string) string {
+	return fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {%s}}, spec: {%s}}", name, labels, askingSpec("-hold", limits, fields...))
+}
+
+func askingSpec(arg, limits string, fields ...string) string {
+	main := fmt.Sprintf("containers: [{name: main, image: '%s', args: [%s], resources: {limits: {%s}}, securityContext: {capabilities: {drop: [ALL]}}}]", lab.ProbeImage, arg, limits)
+	return strings.Join(append(fields, main), ", ")
+}

@@ -173,8 +173,14 @@ func uplinkStays(c cluster) {
 	c.wantPairs(allVFs...)
 }
 
-func TestConsumableCapacity(t *testing.T) {
-	c := start(t, lab.Options{Machine: testenv.Machine(t, "hgx-h100"), FeatureGates: "DRAConsumableCapacity=true"})
+func TestAlphaGates(t *testing.T) {
+	c := start(t, lab.Options{Machine: testenv.Machine(t, "hgx-h100"), FeatureGates: "DRAConsumableCapacity=true,DRAExtendedResource=true"})
+	c.scenario("rdma/hca is the class's extended resource", func(c cluster) {
+		c.apply(asking("p", "", "rdma/hca: 1", "hostNetwork: true"))
+		testenv.Equal(c, "nodes", 9, len(nodeNames(c.inside("p"))))
+		running := c.running("p")
+		testenv.Equal(c, "served by the scheduler, and not the webhook", true, running.Status.ExtendedResourceClaimStatus != nil && running.Spec.ResourceClaims == nil)
+	})
 	c.scenario("a shared NIC is one device", func(c cluster) {
 		eventuallyEqual(c, "devices: 8 pairs, 10 NICs and the host", 19, func() (int, error) {
 			devices, err := c.published()

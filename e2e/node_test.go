@@ -93,7 +93,7 @@ func topologyFiles(c cluster) {
 }
 
 func badPolicy(c cluster) {
-	c.apply(policy("typo", "nodeSelector: {matchExpressions: [{key: pool, operator: Is}]}, nics: [{role: Host}]"))
+	c.applyUnchecked(policy("typo", "nodeSelector: {matchExpressions: [{key: pool, operator: Is}]}, nics: [{role: Host}]"))
 	c.wantNodeStatus("False", "InvalidPolicy", "RDMANodePolicy typo", "spec.nodeSelector")
 	c.wantPairs(p4dPairs...)
 	c.kubectl("delete", "rdmanodepolicy", "typo")

@@ -172,7 +172,7 @@ func sharedDevicesOnly(c cluster) {
 func unknownConfigField(c cluster) {
 	before, err := c.describeNode()
 	testenv.Check(c, err)
-	c.apply(template("typo", oneNIC("rdma", "", "deviceOnly: true")), pod("p", "typo"))
+	c.applyUnchecked(template("typo", oneNIC("rdma", "", "deviceOnly: true")), pod("p", "typo"))
 	c.wantEvent("p", "FailedPrepareDynamicResources", `unknown field "deviceOnly"`, "use one of", "devicesOnly")
 	c.wantNeverStarted("p")
 	eventuallyEqual(c, "the node", before, c.describeNode)

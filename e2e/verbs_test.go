@@ -14,6 +14,7 @@ import (
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/e2e/internal/lab"
 	"railyard.dev/railyard/internal/machine"
+	"railyard.dev/railyard/internal/podinfo"
 	"railyard.dev/railyard/internal/provision"
 	"railyard.dev/railyard/internal/testenv"
 )
@@ -23,9 +24,10 @@ func verbsPod(name, templateName string, node int, fields ...string) string {
 	return strings.Replace(pod(name, templateName, append(fields, onNode(node), "restartPolicy: Never")...), lab.ProbeImage, lab.VerbsImage, 1)
 }
 
-func (c cluster) inGuest(node int, script string) string {
+// inGuest runs a script on the first guest.
+func (c cluster) inGuest(script string) string {
 	c.Helper()
-	output, err := c.lab.InGuest(node, script)
+	output, err := c.lab.InGuest(1, script)
 	testenv.Check(c, err)
 	return output
 }
@@ -137,7 +139,7 @@ func visibleDevices(c cluster, pod string) []string {
 
 func verbsOnPairs(c cluster) {
 	const describe = "ip -d link show | grep -v -e veth -e cni- | grep -e rail -e ' vf ' -e ': eth' | sort; rdma dev | cut -d' ' -f2"
-	before := c.inGuest(1, describe)
+	before := c.inGuest(describe)
 	c.apply(aligned("two", "gpus: 2, maxDistance: PIX"), verbsPod("a", "two", 1), verbsPod("b", "two", 2))
 	a := c.atStart("a", "main")
 	c.running("b")
@@ -149,8 +151,13 @@ func verbsOnPairs(c cluster) {
 		wantRping(c, "a", addressOf(a, rail), "b")
 		wantBandwidth(c, "a", addressOf(a, rail), "b", rail)
 	}
+	testenv.Equal(c, "the node's own limit on locked memory, in KiB", "8192\n", c.inGuest("ulimit -l"))
+	// It registers its buffer, prints its address, and then finds no server.
+	output, _ := c.lab.Kubectl(c.Context(), "", "exec", "a", "--", "busybox", "sh", "-c",
+		podinfo.Dir+"/check; ibv_rc_pingpong -s 67108864 -g 1 -d "+a.Devices[0].RDMADevices+" 127.0.0.1 2>&1")
+	testenv.Mentions(c, output, a.Devices[0].RDMADevices+": ok", "local address:")
 	c.kubectl("delete", "pods", "a", "b")
-	testenv.Equal(c, "the guest afterwards", before, c.inGuest(1, describe))
+	testenv.Equal(c, "the guest afterwards", before, c.inGuest(describe))
 }
 
 func verbsOnIPVlanAndHost(c cluster) {
@@ -168,7 +175,7 @@ func verbsOnIPVlanAndHost(c cluster) {
 
 func vfSettingsAndCount(c cluster) {
 	const vfs, count = "ip link show rail0 | grep ' vf '", "echo count $(cat /sys/class/net/rail0/device/sriov_numvfs)"
-	before := c.inGuest(1, vfs)
+	before := c.inGuest(vfs)
 	c.apply(network("tagged", "vlan: 7, qos: 3, trust: true, spoofCheck: false, maxTxRateMbps: 500, trafficClass: 106"),
 		template("vf", oneNIC("rdma", "rail0", "network: tagged")), verbsPod("p", "vf", 1))
 	device := c.atStart("p", "main").Devices[0].RDMADevices
@@ -179,12 +186,12 @@ func vfSettingsAndCount(c cluster) {
 	c.apply(rails("numVFs: 3, mtu: 2000", "mode: Shared"))
 	c.wantInGuest(2, count, "count 3")
 	wantPolicy(c, "rails", "False Waiting", "waiting: 1", "node-1 0000:04:00.0")
-	testenv.Mentions(c, c.inGuest(1, count), "count 2")
+	testenv.Mentions(c, c.inGuest(count), "count 2")
 	testenv.Equal(c, "the running pod's devices", []string{device}, visibleDevices(c, "p"))
 
 	c.kubectl("delete", "pod", "p")
 	wantPolicy(c, "rails", "True")
-	testenv.Mentions(c, c.inGuest(1, count+"; "+vfs), "count 3", before)
+	testenv.Mentions(c, c.inGuest(count+"; "+vfs), "count 3", before)
 
 	c.apply(rails("numVFs: 8", "mode: Shared"))
 	wantPolicy(c, "rails", "False Failed", "firmware allows 7")
@@ -206,9 +213,9 @@ func TestVerbsExclusiveNetnsMode(t *testing.T) {
 		c.apply(policy("whole", "nics: [{mode: Exclusive}]"), template("nic", oneNIC("rdma", "", "")), verbsPod("p", "nic", 1))
 		testenv.Equal(c, "nodes", []string{"rdma_cm", "uverbs1"}, nodeNames(c.atStart("p", "main")))
 		testenv.Equal(c, "the pod's devices", []string{"mlx5_0"}, visibleDevices(c, "p"))
-		testenv.Equal(c, "the host's devices", "other:\n", c.inGuest(1, devices))
+		testenv.Equal(c, "the host's devices", "other:\n", c.inGuest(devices))
 
 		c.kubectl("delete", "pod", "p")
-		testenv.Equal(c, "the host's devices afterwards", "mlx5_0: other:\n", c.inGuest(1, devices))
+		testenv.Equal(c, "the host's devices afterwards", "mlx5_0: other:\n", c.inGuest(devices))
 	})
 }

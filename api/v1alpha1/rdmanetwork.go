@@ -73,6 +73,29 @@ type RDMANetworkSpec struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1024
 	AddressesPerNode int32 `json:"addressesPerNode,omitempty"`
+
+	// ServiceLevel is passed to NCCL and UCX.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=15
+	ServiceLevel *int32 `json:"serviceLevel,omitempty"`
+
+	// NCCL holds further settings for containers on the network.
+	// +optional
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=64
+	NCCL []Variable `json:"nccl,omitempty"`
+}
+
+// Variable is a setting of NCCL or RCCL.
+type Variable struct {
+	// Name begins with NCCL_ or RCCL_.
+	// +kubebuilder:validation:MaxLength=128
+	Name string `json:"name"`
+	// Value is one line.
+	// +kubebuilder:validation:MaxLength=512
+	Value string `json:"value"`
 }
 
 // Subnet is the addresses of one rail or several.

@@ -70,6 +70,56 @@ type RDMANodePolicySpec struct {
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=15
 	Uplinks []string `json:"uplinks,omitempty"`
+
+	// GPUSource says where pods get the node's GPUs. The default is DRA. With
+	// DevicePlugin the node publishes tickets in place of pairs.
+	// +optional
+	GPUSource GPUSource `json:"gpuSource,omitempty"`
+
+	// Locality names the node labels that say where the node is in the fabric.
+	// +optional
+	Locality LocalityLabels `json:"locality,omitzero"`
+
+	// ProviderMounts puts host files, such as a verbs provider that matches the
+	// kernel's driver, into containers that hold a claim. It needs NRI.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	ProviderMounts []ProviderMount `json:"providerMounts,omitempty"`
+}
+
+// GPUSource is the way in which pods get a node's GPUs.
+// +kubebuilder:validation:Enum=DRA;DevicePlugin
+type GPUSource string
+
+// The sources of GPUs.
+const (
+	GPUSourceDRA          GPUSource = "DRA"
+	GPUSourceDevicePlugin GPUSource = "DevicePlugin"
+)
+
+// LocalityLabels holds the keys of node labels, whose values are published as
+// the attributes of the same names. A block is the smallest part, and an island the largest.
+type LocalityLabels struct {
+	// +optional
+	// +kubebuilder:validation:MaxLength=317
+	Block string `json:"block,omitempty"`
+	// +optional
+	// +kubebuilder:validation:MaxLength=317
+	NetworkBlock string `json:"networkBlock,omitempty"`
+	// +optional
+	// +kubebuilder:validation:MaxLength=317
+	Island string `json:"island,omitempty"`
+}
+
+// ProviderMount is a read-only mount of a host's file or directory.
+type ProviderMount struct {
+	// +kubebuilder:validation:MaxLength=1024
+	HostPath string `json:"hostPath"`
+	// ContainerPath defaults to HostPath.
+	// +optional
+	// +kubebuilder:validation:MaxLength=1024
+	ContainerPath string `json:"containerPath,omitempty"`
 }
 
 // NICRule sets the role and mode of the NICs that it selects.

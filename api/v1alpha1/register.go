@@ -13,6 +13,20 @@ const DriverName = "rdma.railyard.dev"
 // carries. When it is false, its message names the cause and the fix.
 const ConditionReady = "Ready"
 
+// ConditionContainerSettings is an RDMANode's. It says whether containers get
+// their NCCL settings and their limit on locked memory.
+const ConditionContainerSettings = "ContainerSettings"
+
+// The labels by which a pod joins a group, all of whose pods get the same rails.
+const (
+	// LabelGroup names the group within its namespace.
+	LabelGroup = "railyard.dev/group"
+	// LabelGroupSize is the number of pods that the group will have.
+	LabelGroupSize = "railyard.dev/group-size"
+	// LabelGroupWithin keeps the group in one block, networkBlock or island.
+	LabelGroupWithin = "railyard.dev/group-within"
+)
+
 // GroupVersion is the API group and version of this package's types.
 var GroupVersion = schema.GroupVersion{Group: "railyard.dev", Version: "v1alpha1"}
 

@@ -3,6 +3,8 @@ package main
 
 import (
 	"context"
+	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
@@ -17,8 +19,12 @@ func main() {
 	cmd := &cobra.Command{Use: "railyard-controller", Short: "Give claims GPU-NIC affinity"}
 	var o controller.Options
 	cmd.Flags().StringVar(&o.HealthAddress, "health-address", ":8081", "where /healthz and /readyz are served")
-	cmd.Flags().BoolVar(&o.LeaderElect, "leader-elect", true, "work only while holding the lease in the pod's namespace")
+	cmd.Flags().BoolVar(&o.LeaderElect, "leader-elect", true, "work only while holding the lease")
 
+	cmd.Flags().StringVar(&o.Namespace, "namespace", os.Getenv("POD_NAMESPACE"), "the `NAME` of the namespace that has the lease, and the webhook's Service and Secret")
+	cmd.Flags().IntVar(&o.WebhookPort, "webhook-port", 9443, "the `PORT` on which the webhooks are served")
+	cmd.Flags().StringVar(&o.Workloads, "workloads", "{}", "which labels and resources of pods become claims, as `JSON` like the chart's value workloads")
+	cmd.Flags().DurationVar(&o.GroupTimeout, "group-timeout", 2*time.Minute, "how long a group keeps its rails while none of its pods is placed")
 	log.SetLogger(klog.Background())
 	daemon.Main(cmd, func(ctx context.Context, config *rest.Config) error { return controller.Run(ctx, o, config) })
 }

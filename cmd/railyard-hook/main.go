@@ -18,7 +18,15 @@ func main() {
 	var request hook.Request
 	flag.StringVar(&request.ClaimUID, "claim", "", "the claim's UID")
 	flag.StringVar(&request.Nodes, "nodes", "", "the digest of the device nodes in the container's CDI spec")
+	settings := flag.String("merge-into", "", "only add the image's own settings to the files in this directory")
 	flag.Parse()
+	if *settings != "" {
+		// The container can run without them.
+		if err := hook.MergeImageFiles(*settings, os.Stdin); err != nil {
+			fmt.Fprintln(os.Stderr, "railyard:", err)
+		}
+		return
+	}
 
 	ctx, cancel := context.WithTimeout(context.Background(), hook.Patience)
 	err := hook.Run(ctx, hook.Dir(*dir), request, os.Stdin)

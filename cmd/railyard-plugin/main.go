@@ -26,14 +26,16 @@ func main() {
 	flags.StringVar(&o.CDIDir, "cdi-dir", "/var/run/cdi", "the `DIR` in which the container runtime looks for CDI specs")
 	flags.StringVar(&o.HookDir, "hook-dir", "", "the host `DIR` that the hook is copied to, if not the plugin's own")
 	flags.StringVar(&o.NRISocket, "nri-socket", "/var/run/nri/nri.sock", "the container runtime's NRI socket `FILE`, which is used if it exists")
-	flags.StringVar(&o.HookSource, "hook-source", "/usr/local/bin/railyard-hook", "the hook's `FILE` in the image")
+	flags.StringVar(&o.ProgramDir, "program-dir", "/usr/local/bin", "the `DIR` of railyard-hook and railyard-check in the image")
+	flags.StringVar(&o.NVIDIAProcDir, "nvidia-proc-dir", "/proc/driver/nvidia", "the `DIR` in which NVIDIA's kernel driver describes its GPUs")
+	flags.StringVar(&o.LockedMemory, "locked-memory", "unlimited", "the `LIMIT` on locked memory of containers that hold a claim: unlimited, inherit or a size")
 	flags.StringArrayVar(&o.TopologyFiles, "topology-file", nil, "an NCCL topology `FILE`; the first that exists overrides sysfs")
 	flags.DurationVar(&o.RescanInterval, "rescan-interval", 15*time.Second, "how often sysfs is read when no event prompts it")
 	flags.DurationVar(&o.SettleTime, "settle-time", 10*time.Second, "how long a device must have been withdrawn before its NIC is published in another mode")
 	flags.StringVar(&o.HealthAddress, "health-address", "127.0.0.1:9747", "where /healthz and /readyz are served, or empty for nowhere")
 	flags.BoolVar(&o.Settings.OnlySelected, "only-selected-nics", false, "publish only NICs that an RDMANodePolicy selects")
 	flags.IntVar(&o.Settings.SharedSlots, "shared-slots", o.Settings.SharedSlots, "plain devices per Shared NIC, in a cluster without consumable capacity")
-	flags.IntVar(&o.Settings.HostSlots, "host-slots", o.Settings.HostSlots, "host devices per node, in a cluster without consumable capacity")
+	flags.IntVar(&o.Settings.HostSlots, "host-slots", o.Settings.HostSlots, "the least number of host devices per node, in a cluster without consumable capacity")
 
 	daemon.Main(cmd, func(ctx context.Context, config *rest.Config) error { return plugin.Run(ctx, o, config) })
 }

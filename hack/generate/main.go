@@ -38,9 +38,10 @@ metadata:
   annotations:
     kubernetes.io/description: %q
 spec:
+  {{- include "railyard.extendedResource" (list . %[1]q) }}
   selectors:
     - cel:
-        expression: '%s'
+        expression: '%[3]s'
 `, class.Name, class.Meaning, class.API().Spec.Selectors[0].CEL.Expression)
 	}
 	return text.String()
@@ -64,6 +65,6 @@ func reference() string {
 	}
 	fmt.Fprintf(&text, "| `%s` to `%s`, `%s` to `%s` | pair | True, and present only if at least that many GPUs rank before or after the pair's |\n",
 		attribute.Before(1), attribute.Before(attribute.MaxBefore), attribute.After(1), attribute.After(attribute.MaxAfter))
-	text.WriteString("\nA device has at most 32 attributes. On a node with more than 21 GPUs, some pairs lose `pfName` and `rdmaDevices`.\n")
+	text.WriteString("\nA device has at most 32 attributes. On a node with more than 16 GPUs, some pairs lose those lowest in the table.\n")
 	return text.String()
 }

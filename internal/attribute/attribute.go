@@ -3,6 +3,7 @@
 package attribute
 
 import (
+	"fmt"
 	"strconv"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -25,6 +26,15 @@ const (
 	RDMADevices resourceapi.QualifiedName = "rdmaDevices"
 	Vendor      resourceapi.QualifiedName = "vendor"
 	Device      resourceapi.QualifiedName = "device"
+	Driver      resourceapi.QualifiedName = "driver"
+	ABIVersion  resourceapi.QualifiedName = "abiVersion"
+)
+
+// The parts of the fabric that a node is in, smallest first.
+const (
+	Block        resourceapi.QualifiedName = "block"
+	NetworkBlock resourceapi.QualifiedName = "networkBlock"
+	Island       resourceapi.QualifiedName = "island"
 )
 
 // Kubernetes' standard attributes.
@@ -63,6 +73,12 @@ const OwnDevice = `device.driver == "` + v1alpha1.DriverName + `"`
 // InCEL is the expression for one of the driver's own attributes.
 func InCEL(name resourceapi.QualifiedName) string {
 	return `device.attributes["` + v1alpha1.DriverName + `"].` + string(name)
+}
+
+// Equals is a selector for the driver's devices that have an attribute of some value.
+func Equals[T int | string](name resourceapi.QualifiedName, value T) resourceapi.DeviceSelector {
+	expression := fmt.Sprintf("%s && has(%s) && %[2]s == %#v", OwnDevice, InCEL(name), value)
+	return resourceapi.DeviceSelector{CEL: &resourceapi.CELDeviceSelector{Expression: expression}}
 }
 
 // Text returns a device's string attribute, or "".

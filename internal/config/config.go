@@ -41,6 +41,14 @@ func ForRequest(all []resourceapi.DeviceAllocationConfiguration, request string)
 	return merged, nil
 }
 
+// Validate checks one configuration by itself.
+func Validate(given resourceapi.DeviceConfiguration, source resourceapi.AllocationConfigSource) error {
+	if given.Opaque == nil || given.Opaque.Driver != v1alpha1.DriverName {
+		return nil
+	}
+	return new(Config).apply(given.Opaque.Parameters.Raw, source)
+}
+
 func origin(source resourceapi.AllocationConfigSource) string {
 	if source == resourceapi.AllocationConfigSourceClass {
 		return "its DeviceClass"

@@ -1,15 +1,12 @@
 package controller
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -21,11 +18,11 @@ import (
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/attribute"
+	"railyard.dev/railyard/internal/podevent"
 )
 
 const (
-	reasonAligned = "RDMAAligned"
-	indexPool     = "spec.pool.name"
+	indexPool = "spec.pool.name"
 	// stale is less than the hour for which the API server keeps an Event.
 	stale = 30 * time.Minute
 )
@@ -50,7 +47,10 @@ func setUpAllocations(ctx context.Context, mgr manager.Manager) error {
 }
 
 func poolOf(slice client.Object) []string {
-	return []string{slice.(*resourceapi.ResourceSlice).Spec.Pool.Name}
+	if spec := slice.(*resourceapi.ResourceSlice).Spec; spec.Driver == v1alpha1.DriverName {
+		return []string{spec.Pool.Name}
+	}
+	return nil
 }
 
 func preparedLongAgo(claim *resourceapi.ResourceClaim) bool {
@@ -60,22 +60,6 @@ func preparedLongAgo(claim *resourceapi.ResourceClaim) bool {
 		}
 	}
 	return false
-}
-
-// pairsOnly keeps what describePairs reads.
-func pairsOnly(devices []resourceapi.Device) []resourceapi.Device {
-	var pairs []resourceapi.Device
-	for _, device := range devices {
-		if attribute.Text(device, attribute.Distance) == "" {
-			continue
-		}
-		pair := resourceapi.Device{Name: device.Name, Attributes: map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{}}
-		for _, name := range []resourceapi.QualifiedName{attribute.PCIBusID, attribute.RDMADevices, attribute.PFAddress, attribute.Distance} {
-			pair.Attributes[name] = device.Attributes[name]
-		}
-		pairs = append(pairs, pair)
-	}
-	return pairs
 }
 
 // Reconcile implements reconcile.ObjectReconciler.
@@ -92,8 +76,9 @@ func (a *allocations) Reconcile(ctx context.Context, claim *resourceapi.Resource
 		if consumer.APIGroup != "" || consumer.Resource != "pods" {
 			continue
 		}
-		if err := a.client.Create(ctx, newEvent(claim, consumer, message)); client.IgnoreAlreadyExists(err) != nil {
-			return reconcile.Result{}, fmt.Errorf("create the Event of pod %s: %w", consumer.Name, err)
+		pod := &metav1.ObjectMeta{Namespace: claim.Namespace, Name: consumer.Name, UID: consumer.UID}
+		if err := tell(ctx, a.client, pod, podevent.Note{Reason: podevent.ReasonAligned, Message: message}); err != nil {
+			return reconcile.Result{}, err
 		}
 	}
 	return reconcile.Result{}, nil
@@ -118,30 +103,9 @@ func (a *allocations) describePairs(ctx context.Context, results []resourceapi.D
 	var pairs []string
 	for _, result := range results {
 		if pair, ok := published[result.Device]; ok {
-			pairs = append(pairs, fmt.Sprintf("GPU %s with %s on NIC %s at distance %s",
-				attribute.Text(pair, attribute.PCIBusID), cmp.Or(attribute.Text(pair, attribute.RDMADevices), "Soft-RoCE"),
+			pairs = append(pairs, podevent.Pair(attribute.Text(pair, attribute.PCIBusID), attribute.Text(pair, attribute.RDMADevices),
 				attribute.Text(pair, attribute.PFAddress), attribute.Text(pair, attribute.Distance)))
 		}
 	}
 	return pairs, nil
-}
-
-// newEvent names the Event after the pod and the claim, so that it is created
-// once however often the claim is reconciled. It sets no eventTime, since that
-// would limit the message to 1 KiB, and 16 pairs need more.
-func newEvent(claim *resourceapi.ResourceClaim, pod resourceapi.ResourceClaimConsumerReference, message string) *corev1.Event {
-	sum := sha256.Sum256([]byte(claim.UID + pod.UID))
-	now := metav1.Now()
-	return &corev1.Event{
-		ObjectMeta:          metav1.ObjectMeta{Namespace: claim.Namespace, Name: fmt.Sprintf("rdma-aligned.%x", sum[:12])},
-		InvolvedObject:      corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: claim.Namespace, Name: pod.Name, UID: pod.UID},
-		Type:                corev1.EventTypeNormal,
-		Reason:              reasonAligned,
-		Message:             message,
-		Source:              corev1.EventSource{Component: componentName},
-		ReportingController: componentName,
-		FirstTimestamp:      now,
-		LastTimestamp:       now,
-		Count:               1,
-	}
 }

@@ -1,25 +1,26 @@
 // Package controller turns AlignedClaimTemplates into ResourceClaimTemplates,
-// tells pods which GPUs and NICs they were given, hands out address blocks, and
-// sums up how policies have fared.
+// creates labelled pods' claims, places groups on rails, tells pods what they were
+// given, hands out address blocks, and sums up how policies have fared.
 package controller
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/group"
+	"railyard.dev/railyard/internal/workload"
 )
 
 const componentName = "railyard-controller"
@@ -28,12 +29,26 @@ const componentName = "railyard-controller"
 type Options struct {
 	HealthAddress string
 	LeaderElect   bool
+	// Namespace is the controller's own.
+	Namespace   string
+	WebhookPort int
+	// Workloads is workload.Settings as JSON.
+	Workloads    string
+	GroupTimeout time.Duration
 }
 
 // Run reconciles until the context ends.
 func Run(ctx context.Context, options Options, config *rest.Config) error {
+	settings, err := workload.ParseSettings(options.Workloads)
+	if err != nil {
+		return fmt.Errorf("--workloads: %w", err)
+	}
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), resourceapi.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(admissionv1.AddToScheme(scheme), corev1.AddToScheme(scheme), resourceapi.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+		return err
+	}
+	hooks, err := newWebhooks(options, config, scheme)
+	if err != nil {
 		return err
 	}
 	mgr, err := manager.New(config, manager.Options{
@@ -43,19 +58,19 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 		LeaderElection:                options.LeaderElect,
 		LeaderElectionID:              componentName,
 		LeaderElectionReleaseOnCancel: true,
-		Cache: cache.Options{
-			DefaultTransform: trim,
-			ByObject: map[client.Object]cache.ByObject{
-				&resourceapi.ResourceSlice{}: {Field: fields.OneTermEqualSelector(resourceapi.ResourceSliceSelectorDriver, v1alpha1.DriverName)},
-			},
-		},
+		LeaderElectionNamespace:       options.Namespace,
+		Cache:                         cacheOptions(),
+		WebhookServer:                 hooks.server,
 	})
 	if err != nil {
 		return fmt.Errorf("create the manager: %w", err)
 	}
+	claims := podClaims{client: mgr.GetClient(), settings: settings}
 	if err := errors.Join(
 		mgr.AddHealthzCheck("ping", healthz.Ping),
-		mgr.AddReadyzCheck("ping", healthz.Ping),
+		hooks.setUp(mgr, settings),
+		claims.setUp(mgr),
+		(&groups{podClaims: claims, planner: group.Planner{Timeout: options.GroupTimeout}}).setUp(mgr),
 		setUpTemplates(mgr),
 		setUpBlocks(mgr),
 		setUpPolicies(mgr),
@@ -64,20 +79,4 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 		return fmt.Errorf("set up the controllers: %w", err)
 	}
 	return mgr.Start(ctx)
-}
-
-// trim drops what no reconciler reads, as the cache holds every claim and every node's slices.
-func trim(item any) (any, error) {
-	if object, ok := item.(client.Object); ok {
-		object.SetManagedFields(nil)
-	}
-	switch object := item.(type) {
-	case *resourceapi.ResourceClaimTemplate:
-		object.Spec = resourceapi.ResourceClaimTemplateSpec{}
-	case *resourceapi.ResourceClaim:
-		object.Spec = resourceapi.ResourceClaimSpec{}
-	case *resourceapi.ResourceSlice:
-		object.Spec.Devices = pairsOnly(object.Spec.Devices)
-	}
-	return item, nil
 }

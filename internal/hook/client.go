@@ -26,7 +26,9 @@ const retryInterval = 200 * time.Millisecond
 
 // containerState is what an OCI runtime writes to a hook's standard input.
 type containerState struct {
-	PID         int `json:"pid"`
+	ID          string `json:"id"`
+	Bundle      string `json:"bundle"`
+	PID         int    `json:"pid"`
 	Annotations struct {
 		ContainerdUID  string `json:"io.kubernetes.cri.sandbox-uid"`
 		ContainerdName string `json:"io.kubernetes.cri.sandbox-name"`
@@ -49,6 +51,7 @@ func Run(ctx context.Context, dir Dir, request Request, ociState io.Reader) erro
 	defer namespace.Close()
 
 	a := state.Annotations
+	request.Container = state.ID
 	request.Pod = Pod{UID: cmp.Or(a.ContainerdUID, a.CRIOUID), Name: cmp.Or(a.ContainerdName, a.CRIOName)}
 	for {
 		answer, err := ask(ctx, dir, request, namespace)

@@ -43,6 +43,8 @@ type Pod struct {
 type Request struct {
 	ClaimUID string `json:"claimUID"`
 	Pod      Pod    `json:"pod"`
+	// Container is the runtime's ID. It is empty before there is a container.
+	Container string `json:"container,omitempty"`
 	// Nodes is that of the State whose CDI spec the container was made from. It is empty before there is a container.
 	Nodes string `json:"nodes,omitempty"`
 }

@@ -82,6 +82,9 @@ func Parse(object *v1alpha1.RDMANetwork) (*Network, error) {
 	if _, err := (config.Config{}).Settings(object); err != nil {
 		return nil, fmt.Errorf("spec: %w", err)
 	}
+	if err := config.ValidateVariables(spec.NCCL); err != nil {
+		return nil, fmt.Errorf("spec.%w", err)
+	}
 	for i, subnet := range spec.Subnets {
 		e, err := parseEntry(subnet)
 		if err == nil {

@@ -104,7 +104,7 @@ func (r *claimReporter) write(ctx context.Context, key prepare.Claim) error {
 func deviceStatuses(record *prepare.Record, current []resourceapi.AllocatedDeviceStatus) ([]resourceapi.AllocatedDeviceStatus, error) {
 	entries := slices.Clone(current)
 	for _, device := range record.Devices {
-		entry := resourceapi.AllocatedDeviceStatus{Driver: v1alpha1.DriverName, Pool: device.Pool, Device: device.Name, ShareID: (*string)(device.ShareID)}
+		entry := resourceapi.AllocatedDeviceStatus{Driver: v1alpha1.DriverName, Pool: device.Pool, Device: device.Allocated(), ShareID: (*string)(device.ShareID)}
 		i := slices.IndexFunc(entries, func(e resourceapi.AllocatedDeviceStatus) bool {
 			return e.Driver == entry.Driver && e.Pool == entry.Pool && e.Device == entry.Device && equality.Semantic.DeepEqual(e.ShareID, entry.ShareID)
 		})

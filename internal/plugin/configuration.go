@@ -24,6 +24,7 @@ type configuration struct {
 	policy       policy.Node
 	topology     *topology.File
 	topologyPath string
+	addresses    []corev1.NodeAddress
 }
 
 // fault is a mistake in the configuration, as the RDMANode's condition shows it.
@@ -32,7 +33,7 @@ type fault struct{ reason, message string }
 // configure returns the configuration in force. After a mistake that is the
 // last valid one, or nil if there has been none since the plugin started.
 func (p *publisher) configure(node *corev1.Node, found *inventory.Inventory) (*configuration, *fault) {
-	var fresh configuration
+	fresh := configuration{addresses: node.Status.Addresses}
 	var err error
 	reason := "InvalidPolicy"
 	if fresh.policy, err = p.cluster.policy(node); err == nil {

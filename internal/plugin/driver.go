@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"time"
 
@@ -15,8 +16,10 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 	"k8s.io/klog/v2"
 
+	"railyard.dev/railyard/internal/container"
 	"railyard.dev/railyard/internal/hook"
 	"railyard.dev/railyard/internal/ipam"
+	"railyard.dev/railyard/internal/podevent"
 	"railyard.dev/railyard/internal/prepare"
 )
 
@@ -25,6 +28,7 @@ type driver struct {
 	preparer  *prepare.Preparer
 	publisher *publisher
 	status    *claimReporter
+	outfitter *container.Outfitter
 	fail      context.CancelCauseFunc
 }
 
@@ -41,6 +45,10 @@ func (d *driver) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 		}
 		klog.FromContext(ctx).Info("Prepared", "claim", record.Claim, "devices", len(record.Devices))
 		d.status.prepared(record)
+		d.publisher.cluster.tellOfTickets(ctx, claim, record)
+		if hostClaims([]*prepare.Record{record}) > 0 {
+			d.publisher.poke()
+		}
 		results[claim.UID] = kubeletplugin.PrepareResult{Devices: preparedDevices(record)}
 	}
 	return results, nil
@@ -51,7 +59,7 @@ func (d *driver) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 func (d *driver) prepare(ctx context.Context, claim *resourceapi.ResourceClaim) (*prepare.Record, error) {
 	for deadline := time.Now().Add(3 * time.Second); ; time.Sleep(250 * time.Millisecond) {
 		record, err := d.preparer.Prepare(ctx, claim)
-		if !errors.Is(err, prepare.ErrNoNetwork) && !errors.Is(err, ipam.ErrNoBlock) || time.Now().After(deadline) {
+		if !errors.Is(err, prepare.ErrNoNetwork) && !errors.Is(err, ipam.ErrNoBlock) && !errors.Is(err, prepare.ErrNotScanned) || time.Now().After(deadline) {
 			return record, err
 		}
 	}
@@ -68,7 +76,7 @@ func preparedDevices(record *prepare.Record) []kubeletplugin.Device {
 			}
 		}
 		devices = append(devices, kubeletplugin.Device{
-			Requests: []string{device.Request}, PoolName: device.Pool, DeviceName: device.Name, ShareID: device.ShareID,
+			Requests: []string{device.Request}, PoolName: device.Pool, DeviceName: device.Allocated(), ShareID: device.ShareID,
 			CDIDeviceIDs: []string{record.CDIDevice(i)}, Metadata: metadata,
 		})
 	}
@@ -84,6 +92,9 @@ func (d *driver) UnprepareResourceClaims(ctx context.Context, claims []kubeletpl
 		if results[claim.UID] = d.preparer.Unprepare(ctx, claim.UID); results[claim.UID] == nil {
 			klog.FromContext(ctx).Info("Unprepared", "claim", claim.NamespacedName)
 		}
+	}
+	if err := d.outfitter.Sweep(ctx); err != nil {
+		klog.FromContext(ctx).Error(err, "Could not remove containers' files")
 	}
 	return results, nil
 }
@@ -111,5 +122,15 @@ func (d *driver) attach(ctx context.Context, request hook.Request, namespace *os
 		return err
 	}
 	d.status.attached(record)
-	return nil
+	if request.Container == "" {
+		return nil
+	}
+	if err = d.outfitter.Attached(ctx, request.Container); errors.Is(err, fs.ErrNotExist) {
+		d.publisher.cluster.tell(ctx, podevent.Pod{Namespace: record.Claim.Namespace, Name: request.Pod.Name, UID: types.UID(request.Pod.UID)}, podevent.Note{
+			Warning: true, Reason: "RDMASettingsMissing",
+			Message: "A container has its devices, but no NCCL settings and no more locked memory, as NRI was off or the plugin was away: turn NRI on, and restart the pod",
+		})
+		return nil
+	}
+	return err
 }

@@ -4,6 +4,8 @@ package plugin
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -11,9 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/gpuids"
 	"railyard.dev/railyard/internal/prepare"
 	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/internal/uplink"
+	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
 )
 
 // Device implements prepare.Node.
@@ -59,6 +64,24 @@ func (p *publisher) NamespaceLabels(ctx context.Context, name string) (labels.Se
 		return nil, err
 	}
 	return namespace.Labels, nil
+}
+
+// Published implements prepare.Node.
+func (p *publisher) Published() (*topology.Layout, []publish.Device, error) {
+	report := p.lastReport.Load()
+	if report == nil || report.layout == nil {
+		return nil, nil, prepare.ErrNotScanned
+	}
+	return report.layout, report.published, nil
+}
+
+// PodGPUs implements prepare.Node.
+func (p *publisher) PodGPUs(ctx context.Context, namespace, pod string) (map[string][]inventory.Address, error) {
+	source := gpuids.Source{Socket: filepath.Join(p.options.KubeletDir, "pod-resources/kubelet.sock"), NVIDIA: os.DirFS(p.options.NVIDIAProcDir)}
+	for _, gpu := range p.memory.layout().GPUs {
+		source.GPUs = append(source.GPUs, gpu.Address)
+	}
+	return source.OfPod(ctx, namespace, pod)
 }
 
 // Consumers implements prepare.Node.

@@ -16,13 +16,16 @@ import (
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
 )
 
 // nodeReport is the outcome of one round.
 type nodeReport struct {
 	status    v1alpha1.RDMANodeStatus
 	fault     *fault
+	layout    *topology.Layout
 	published []publish.Device
+	settings  metav1.Condition
 }
 
 func (r nodeReport) condition() metav1.Condition {
@@ -60,6 +63,7 @@ func (c *cluster) writeStatus(ctx context.Context, report nodeReport) error {
 	wanted.Status = report.status
 	wanted.Status.Conditions = slices.Clone(current.Status.Conditions)
 	meta.SetStatusCondition(&wanted.Status.Conditions, report.condition())
+	meta.SetStatusCondition(&wanted.Status.Conditions, report.settings)
 	if equality.Semantic.DeepEqual(wanted.Status, current.Status) {
 		return nil
 	}

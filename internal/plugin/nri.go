@@ -21,17 +21,20 @@ import (
 
 // sandboxes attaches, as soon as a pod's sandbox exists, the claims whose device
 // nodes are known only after that. The runtime fixes a container's nodes before
-// the hook runs.
+// the hook runs. It also gives containers their settings.
 //
 // NRI fails open, so nothing relies on it: the hook refuses a container whose nodes are wrong.
 type sandboxes struct{ driver *driver }
+
+// nriIndex is late, so that what other plugins set counts as the container's own.
+const nriIndex = "90"
 
 func serveNRI(ctx context.Context, socket string, driver *driver) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if !isSocket(socket) {
 			return
 		}
-		plugin, err := stub.New(sandboxes{driver}, stub.WithPluginName("railyard"), stub.WithPluginIdx("10"),
+		plugin, err := stub.New(sandboxes{driver}, stub.WithPluginName("railyard"), stub.WithPluginIdx(nriIndex),
 			stub.WithSocketPath(socket), stub.WithOnClose(func() {}))
 		if err == nil {
 			defer context.AfterFunc(ctx, plugin.Stop)()

@@ -5,6 +5,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/container"
 	"railyard.dev/railyard/internal/hook"
 	"railyard.dev/railyard/internal/prepare"
 	"railyard.dev/railyard/internal/publish"
@@ -34,8 +36,12 @@ type Options struct {
 	HookDir string
 	// NRISocket is the runtime's, where it has NRI.
 	NRISocket string
-	// HookSource is the hook's binary in the image.
-	HookSource string
+	// ProgramDir holds the hook and the check in the image.
+	ProgramDir string
+	// NVIDIAProcDir maps the UUIDs of NVIDIA's GPUs to their addresses.
+	NVIDIAProcDir string
+	// LockedMemory is containers' limit: unlimited, inherit or a size.
+	LockedMemory string
 	// TopologyFiles are tried in order, and the first that exists is used.
 	TopologyFiles  []string
 	RescanInterval time.Duration
@@ -75,9 +81,17 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 		return err
 	}
 	publisher := newPublisher(ctx, options, cluster)
-	if publisher.preparer, err = newPreparer(options, publisher); err != nil {
+	outfitter, err := newOutfitter(options)
+	if err != nil {
 		return err
 	}
+	if publisher.lockedMemoryErr = tryLockedMemory(outfitter.LockedMemory); publisher.lockedMemoryErr != nil {
+		outfitter.LockedMemory = 0
+	}
+	if publisher.preparer, err = newPreparer(options, outfitter.Hook, publisher); err != nil {
+		return err
+	}
+	outfitter.Record = publisher.preparer.Record
 	listener, err := hook.Listen(options.dir())
 	if err != nil {
 		return err
@@ -87,7 +101,7 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	status := newClaimReporter(cluster.client, publisher.preparer)
-	driver := &driver{preparer: publisher.preparer, publisher: publisher, status: status, fail: fail}
+	driver := &driver{preparer: publisher.preparer, publisher: publisher, status: status, outfitter: outfitter, fail: fail}
 	probes := &probes{publisher: publisher}
 
 	// The hook needs no API server, so containers start even while that is away.
@@ -99,15 +113,20 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 	return group.Wait()
 }
 
-func newPreparer(options Options, node prepare.Node) (*prepare.Preparer, error) {
-	hookDir := options.HookDir
-	if hookDir == "" {
-		hookDir = filepath.Join(string(options.dir()), "bin")
-	}
-	hookPath, err := installHook(options.HookSource, hookDir)
-	if err != nil {
+func newOutfitter(options Options) (outfitter *container.Outfitter, err error) {
+	outfitter = &container.Outfitter{Dir: filepath.Join(string(options.dir()), "containers")}
+	if outfitter.LockedMemory, err = parseLockedMemory(options.LockedMemory); err != nil {
 		return nil, err
 	}
+	binDir := cmp.Or(options.HookDir, filepath.Join(string(options.dir()), "bin"))
+	if outfitter.Hook, err = install(filepath.Join(options.ProgramDir, "railyard-hook"), binDir); err != nil {
+		return nil, err
+	}
+	outfitter.Check, err = install(filepath.Join(options.ProgramDir, "railyard-check"), binDir)
+	return outfitter, err
+}
+
+func newPreparer(options Options, hookPath string, node prepare.Node) (*prepare.Preparer, error) {
 	bootID, err := hook.BootID()
 	if err != nil {
 		return nil, err

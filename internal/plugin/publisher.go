@@ -54,8 +54,11 @@ type publisher struct {
 	// multiAllocatable is nil until the API server has been asked.
 	multiAllocatable atomic.Pointer[bool]
 	lastRound        atomic.Pointer[time.Time]
+	lastReport       atomic.Pointer[nodeReport]
 	hasPublished     atomic.Bool
-	published        []publish.Device
+	// lockedMemoryErr is why containers' limit cannot be raised.
+	lockedMemoryErr error
+	published       []publish.Device
 }
 
 func newPublisher(ctx context.Context, options Options, cluster *cluster) *publisher {
@@ -130,7 +133,7 @@ func (p *publisher) sync(lifetime, round context.Context, to slicePublisher) (wa
 		return false, err
 	}
 	p.noteNetdevs(found)
-	report, offered, err := p.offer(round, found)
+	report, offered, err := p.offer(round, found, held)
 	if err != nil {
 		return false, err
 	}
@@ -142,8 +145,9 @@ func (p *publisher) sync(lifetime, round context.Context, to slicePublisher) (wa
 		return false, err
 	}
 	report.status.Withheld = slices.Concat(report.status.Withheld, admission.Withheld)
-	report.published = admission.Publish
+	report.published, report.settings = admission.Publish, p.settingsCondition()
 	report.status.DrainedBlocks = ipam.Drained(blocks, prepare.Leased(held))
+	p.lastReport.Store(&report)
 	err = errors.Join(retireErr, p.cluster.writeStatus(round, report))
 	if p.provisioning.applyOne(round, p.memory.ledger()) {
 		p.poke()
@@ -162,7 +166,7 @@ func (p *publisher) noteNetdevs(found *inventory.Inventory) {
 	p.netdevs.Store(&names)
 }
 
-func (p *publisher) offer(ctx context.Context, found *inventory.Inventory) (nodeReport, []publish.Device, error) {
+func (p *publisher) offer(ctx context.Context, found *inventory.Inventory, held []*prepare.Record) (nodeReport, []publish.Device, error) {
 	node, err := p.cluster.node()
 	if err != nil {
 		return nodeReport{}, nil, err
@@ -172,7 +176,7 @@ func (p *publisher) offer(ctx context.Context, found *inventory.Inventory) (node
 		// A guess could pair GPUs with the wrong NICs, or hand out a NIC that the host keeps.
 		return nodeReport{fault: fault}, nil, nil
 	}
-	described := publish.Node{Inventory: found, TopologyFile: current.topology, Policy: current.policy, Settings: p.options.Settings}
+	described := publish.Node{Inventory: found, TopologyFile: current.topology, Policy: current.policy, HostClaims: hostClaims(held), Settings: p.options.Settings}
 	if described.Uplinks, err = p.Uplinks(ctx); err != nil {
 		return nodeReport{}, nil, fmt.Errorf("find the node's uplink: %w", err)
 	}
@@ -187,12 +191,23 @@ func (p *publisher) offer(ctx context.Context, found *inventory.Inventory) (node
 	if err := p.memory.setLayout(offer.Layout); err != nil {
 		return nodeReport{}, nil, err
 	}
-	report := nodeReport{status: offer.Status(), fault: fault}
+	report := nodeReport{status: offer.Status(), fault: fault, layout: offer.Layout}
 	for i, nic := range report.status.NICs {
 		report.status.NICs[i].Provisioning = p.provisioning.outcomes[nic.PCIAddress]
 	}
 	report.status.TopologyFile = current.topologyPath
 	return report, offer.Devices, nil
+}
+
+func hostClaims(held []*prepare.Record) (count int) {
+	for _, record := range held {
+		for _, device := range record.Devices {
+			if device.Type == publish.TypeHost {
+				count++
+			}
+		}
+	}
+	return count
 }
 
 // admit returns nil if the ledger cannot be saved. A device must be in it before

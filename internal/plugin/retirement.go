@@ -49,7 +49,7 @@ func (r *retirement) free(ctx context.Context, admission publish.Admission, held
 	candidates := admission.Retired.Clone()
 	for _, record := range held {
 		for _, device := range record.Devices {
-			candidates.Delete(device.Name)
+			candidates.Delete(device.Name, device.Allocated())
 		}
 	}
 	blocking := candidates.Intersection(admission.Blocking)

@@ -22,7 +22,19 @@ type Node struct {
 	Names   []string
 	Rails   map[inventory.Address]int
 	Uplinks []string
-	rules   []Rule
+
+	GPUSource      v1alpha1.GPUSource
+	Locality       Locality
+	ProviderMounts []v1alpha1.ProviderMount
+
+	rules []Rule
+}
+
+// Locality is where a node is in the fabric. What is not known is empty.
+type Locality struct {
+	Block        string `json:"block,omitempty"`
+	NetworkBlock string `json:"networkBlock,omitempty"`
+	Island       string `json:"island,omitempty"`
 }
 
 // Rule is a NIC rule and the policy that it came from.
@@ -68,6 +80,12 @@ func (n *Node) add(policy v1alpha1.RDMANodePolicy, nodeLabels labels.Set) error 
 	if n.Uplinks == nil {
 		n.Uplinks = policy.Spec.Uplinks
 	}
+	if n.ProviderMounts == nil {
+		n.ProviderMounts = policy.Spec.ProviderMounts
+	}
+	n.GPUSource = cmp.Or(n.GPUSource, policy.Spec.GPUSource)
+	keys := policy.Spec.Locality
+	n.Locality = cmp.Or(n.Locality, Locality{Block: nodeLabels[keys.Block], NetworkBlock: nodeLabels[keys.NetworkBlock], Island: nodeLabels[keys.Island]})
 	if n.Rails == nil && len(policy.Spec.Rails) > 0 {
 		n.Rails = map[inventory.Address]int{}
 		for _, assignment := range policy.Spec.Rails {

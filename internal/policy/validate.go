@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"railyard.dev/railyard/api/v1alpha1"
@@ -38,7 +39,22 @@ func Validate(spec v1alpha1.RDMANodePolicySpec) error {
 			problems = append(problems, field.Invalid(at, assignment.PCIAddress, "list each rail and each NIC once"))
 		}
 	}
-	return problems.ToAggregate()
+	return append(problems, validateNodeWide(spec, field.NewPath("spec"))...).ToAggregate()
+}
+
+func validateNodeWide(spec v1alpha1.RDMANodePolicySpec, at *field.Path) field.ErrorList {
+	problems := oneOf(at.Child("gpuSource"), spec.GPUSource, v1alpha1.GPUSourceDRA, v1alpha1.GPUSourceDevicePlugin)
+	for _, key := range []string{spec.Locality.Block, spec.Locality.NetworkBlock, spec.Locality.Island} {
+		if key != "" && len(validation.IsQualifiedName(key)) > 0 {
+			problems = append(problems, field.Invalid(at.Child("locality"), key, "give the key of a node label"))
+		}
+	}
+	for i, mount := range spec.ProviderMounts {
+		if !path.IsAbs(mount.HostPath) || mount.ContainerPath != "" && !path.IsAbs(mount.ContainerPath) {
+			problems = append(problems, field.Invalid(at.Child("providerMounts").Index(i), mount.HostPath, "begin both paths with /"))
+		}
+	}
+	return problems
 }
 
 func validateRule(rule v1alpha1.NICRule, at *field.Path) field.ErrorList {

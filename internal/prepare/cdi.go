@@ -8,7 +8,10 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -20,7 +23,32 @@ import (
 	"railyard.dev/railyard/internal/hook"
 )
 
-const cdiClass = "claim"
+const (
+	cdiClass = "claim"
+	// markerPrefix begins a variable for each device. Older runtimes tell NRI
+	// plugins a container's environment, and not its CDI devices.
+	markerPrefix = "RAILYARD_DEVICE_"
+)
+
+// DeviceRef names a device of a record.
+type DeviceRef struct {
+	Claim types.UID `json:"claim"`
+	Index int       `json:"index"`
+}
+
+var marker = regexp.MustCompile(`^` + markerPrefix + `\w+=([0-9A-Za-z-]+)-(\d{1,2})$`)
+
+// DevicesIn returns the devices that a container's environment speaks of. A tenant can forge them.
+func DevicesIn(environment []string) []DeviceRef {
+	var refs []DeviceRef
+	for _, variable := range environment {
+		if parts := marker.FindStringSubmatch(variable); parts != nil {
+			index, _ := strconv.Atoi(parts[2])
+			refs = append(refs, DeviceRef{Claim: types.UID(parts[1]), Index: index})
+		}
+	}
+	return refs
+}
 
 // CDIDevice returns the CDI name of the record's i-th device. It holds the
 // claim's UID because runtimes cache specs.
@@ -68,10 +96,7 @@ func (p *Preparer) cdiSpec(record *Record) *cdispec.Spec {
 				FileMode: new(os.FileMode(0o666)), Permissions: "rw",
 			})
 		}
-		if len(device.Nodes) == 0 {
-			// A Soft-RoCE device has no node yet, and CDI allows no device without edits.
-			entry.ContainerEdits.Env = []string{"RAILYARD_SOFT_ROCE=pending"}
-		}
+		entry.ContainerEdits.Env = []string{markerPrefix + strings.ReplaceAll(entry.Name, "-", "_") + "=" + entry.Name}
 		spec.Devices = append(spec.Devices, entry)
 	}
 	if record.exclusive() || slices.ContainsFunc(record.Devices, Device.needsHostNetwork) {

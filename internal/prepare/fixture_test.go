@@ -27,6 +27,8 @@ import (
 	"railyard.dev/railyard/internal/prepare"
 	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/internal/testenv"
+	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
 )
 
 func TestMain(m *testing.M) { os.Exit(testenv.RunInNamespace(m)) }
@@ -45,6 +47,8 @@ type node struct {
 	consumers []types.UID
 	networks  map[string]*v1alpha1.RDMANetwork
 	blocks    []v1alpha1.AddressBlock
+	layout    *topology.Layout
+	gpus      map[string]map[string][]inventory.Address
 }
 
 func newNode(t *testing.T) *node {
@@ -124,6 +128,14 @@ func (n *node) Blocks() []v1alpha1.AddressBlock { return n.blocks }
 
 func (n *node) NamespaceLabels(_ context.Context, name string) (labels.Set, error) {
 	return labels.Set{"kubernetes.io/metadata.name": name}, nil
+}
+
+func (n *node) Published() (*topology.Layout, []publish.Device, error) {
+	return n.layout, n.devices, nil
+}
+
+func (n *node) PodGPUs(_ context.Context, _, pod string) (map[string][]inventory.Address, error) {
+	return n.gpus[pod], nil
 }
 
 // name finds the first device of a type that uses a PF in a mode.

@@ -17,6 +17,7 @@ import (
 	"railyard.dev/railyard/internal/config"
 	"railyard.dev/railyard/internal/ipam"
 	"railyard.dev/railyard/internal/publish"
+	"railyard.dev/railyard/internal/tuning"
 	"railyard.dev/railyard/pkg/inventory"
 	"railyard.dev/railyard/pkg/topology"
 )
@@ -29,6 +30,7 @@ type use struct {
 	settings v1alpha1.LinkSettings
 	// network is nil if the function joins none.
 	network *ipam.Network
+	profile tuning.Profile
 }
 
 // check refuses settings that cannot take effect, as a pod would otherwise run

@@ -33,11 +33,17 @@ type planner struct {
 	leased sets.Set[netip.Addr]
 	// admitted names the networks that the claim's namespace is known to be allowed.
 	admitted sets.Set[string]
+	// gpus holds the GPU of each of the claim's tickets, by the ticket's name.
+	gpus map[string]inventory.Address
 }
 
 func (p *planner) plan(ctx context.Context, claim *resourceapi.ResourceClaim) (*Record, error) {
 	record := &Record{Claim: Claim{UID: claim.UID, Namespace: claim.Namespace, Name: claim.Name}}
 	allocation := claim.Status.Allocation.Devices
+	var err error
+	if p.gpus, err = p.ticketGPUs(ctx, claim); err != nil {
+		return nil, err
+	}
 	for _, result := range allocation.Results {
 		if result.Driver != v1alpha1.DriverName {
 			continue
@@ -67,35 +73,54 @@ func (p *planner) addDevice(ctx context.Context, record *Record, result resource
 		AdminAccess: result.AdminAccess != nil && *result.AdminAccess, Management: given.ManagementDevices,
 		Confined: p.inventory.NetnsMode == inventory.NetnsExclusive,
 	}
+	if device.Type == publish.TypeTicket {
+		if err := p.redeem(&device); err != nil {
+			return err
+		}
+	}
 	// Admin access looks at a device that another claim may hold.
 	untouched := device.AdminAccess || device.Type == publish.TypeHost
 	device.DevicesOnly = given.DevicesOnly || untouched
 	if err := device.resolve(p.inventory); err != nil {
 		return err
 	}
-	if err := p.checkFree(device, record); err != nil {
-		return err
+	rivals := p.others
+	if device.Ticket == "" {
+		// Only GPUs of tickets may share a pair within one claim.
+		rivals = append(slices.Clone(rivals), record)
 	}
-	record.Devices = append(record.Devices, device)
-	if untouched {
-		return nil
+	if err := checkFree(device, rivals); err != nil {
+		return err
 	}
 	for i, member := range device.Members {
 		u, err := p.newUse(ctx, record.Claim, member, device.Functions[i], given)
-		if err == nil {
-			err = p.addControls(record, u)
+		if untouched && err != nil && given.Network == "" {
+			// The policy's network only advises a pod that uses the host's.
+			u, err = use{}, nil
 		}
-		if err == nil && device.DevicesOnly && u.function.Soft {
-			err = fmt.Errorf("%s has Soft-RoCE, which is made on the pod's interface: remove devicesOnly", member.Function.Address)
-		}
-		if err == nil && !device.DevicesOnly {
-			err = p.addLinks(record, u)
+		if err == nil && !untouched {
+			err = p.addUse(record, u, device.DevicesOnly)
 		}
 		if err != nil {
 			return err
 		}
+		device.Profiles = append(device.Profiles, u.profile)
 	}
+	record.Devices = append(record.Devices, device)
 	return nil
+}
+
+func (p *planner) addUse(record *Record, u use, devicesOnly bool) error {
+	if err := u.check(); err != nil {
+		return err
+	}
+	if devicesOnly && u.function.Soft {
+		return fmt.Errorf("%s has Soft-RoCE, which is made on the pod's interface: remove devicesOnly", u.function.Address)
+	}
+	if err := p.addControls(record, u); err != nil || devicesOnly {
+		return err
+	}
+	return p.addLinks(record, u)
 }
 
 // resolve finds the device's functions and nodes. Names and numbers change when
@@ -127,11 +152,11 @@ func (d *Device) resolve(found *inventory.Inventory) error {
 
 // checkFree is the last defence against double booking. A pod that was deleted
 // by force has lost its allocation and may still be running.
-func (p *planner) checkFree(device Device, own *Record) error {
+func checkFree(device Device, records []*Record) error {
 	if device.AdminAccess {
 		return nil
 	}
-	for _, record := range append(slices.Clone(p.others), own) {
+	for _, record := range records {
 		for _, held := range record.Devices {
 			if address, excluded := device.Excludes(held.Device); excluded && !held.AdminAccess {
 				return fmt.Errorf("%s is still held by claim %s: the pod starts once that claim's pods have stopped", address, record.Claim)
@@ -154,11 +179,11 @@ func (p *planner) newUse(ctx context.Context, claim Claim, member publish.Member
 		if err := p.admit(ctx, claim.Namespace, u.network); err != nil {
 			return u, err
 		}
+		u.profile.ServiceLevel, u.profile.NCCL = object.Spec.ServiceLevel, object.Spec.NCCL
 	}
-	if u.settings, err = given.Settings(object); err != nil {
-		return u, err
-	}
-	return u, u.check()
+	u.settings, err = given.Settings(object)
+	u.profile.TrafficClass = u.settings.TrafficClass
+	return u, err
 }
 
 func (p *planner) admit(ctx context.Context, namespace string, network *ipam.Network) error {

@@ -23,6 +23,7 @@ import (
 	"railyard.dev/railyard/internal/hook"
 	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
 )
 
 // Node is what a Preparer needs to know about its node and cluster.
@@ -36,12 +37,19 @@ type Node interface {
 	// Blocks returns the addresses that the controller has given the node.
 	Blocks() []v1alpha1.AddressBlock
 	NamespaceLabels(ctx context.Context, name string) (labels.Set, error)
+	// Published returns the node's layout and the devices in its slices, or ErrNotScanned.
+	Published() (*topology.Layout, []publish.Device, error)
+	// PodGPUs returns the GPUs that device plugins gave a pod, by container. It leaves out plain init containers.
+	PodGPUs(ctx context.Context, namespace, pod string) (map[string][]inventory.Address, error)
 	// Consumers lists the UIDs of the pods that a claim is reserved for.
 	Consumers(ctx context.Context, claim Claim) ([]types.UID, error)
 }
 
 // ErrNoNetwork means that a claim's RDMANetwork does not exist, or is not known here yet.
 var ErrNoNetwork = errors.New("there is no RDMANetwork")
+
+// ErrNotScanned means that the plugin has only just started.
+var ErrNotScanned = errors.New("the node's devices are not published yet")
 
 // Options say where a Preparer reads and writes.
 type Options struct {
@@ -107,10 +115,8 @@ func (p *Preparer) scanWith(held ...*Record) (*inventory.Inventory, []*Record, e
 	return found, held, nil
 }
 
-// Record returns a claim's record, or fs.ErrNotExist.
+// Record returns a claim's record, or fs.ErrNotExist. It waits for no other call.
 func (p *Preparer) Record(ctx context.Context, claim types.UID) (*Record, error) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
 	return p.records.load(ctx, claim)
 }
 

@@ -3,6 +3,7 @@
 package prepare
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 	"railyard.dev/railyard/internal/hook"
 	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/internal/store"
+	"railyard.dev/railyard/internal/tuning"
 	"railyard.dev/railyard/pkg/inventory"
 )
 
@@ -58,12 +60,24 @@ type Device struct {
 	AdminAccess bool       `json:"adminAccess,omitempty"`
 	DevicesOnly bool       `json:"devicesOnly,omitempty"`
 	Management  bool       `json:"management,omitempty"`
+	// Ticket names the device that was allocated, where that was a ticket. The rest
+	// then describes the pair that the pod got for it, and Substitute says that
+	// this is another GPU's.
+	Ticket     string `json:"ticket,omitempty"`
+	Substitute bool   `json:"substitute,omitempty"`
 	// Confined is set if only the namespace that has the RDMA devices can open them.
 	Confined bool `json:"confined,omitempty"`
 	// Functions holds each member as it was when the claim was prepared. The
 	// host cannot see all of that while a pod has it.
 	Functions []inventory.NIC        `json:"functions"`
 	Nodes     []inventory.CharDevice `json:"nodes"`
+	// Profiles has each member's.
+	Profiles []tuning.Profile `json:"profiles,omitempty"`
+}
+
+// Allocated names the device as the claim's allocation does.
+func (d Device) Allocated() string {
+	return cmp.Or(d.Ticket, d.Name)
 }
 
 // LinksOf returns the links through which a function reaches the pod.

@@ -23,7 +23,8 @@ type AttributeSpec struct {
 }
 
 var (
-	onAll       = []Type{TypePair, TypePlain, TypeHost}
+	onAll       = []Type{TypePair, TypePlain, TypeHost, TypeTicket}
+	onKnown     = []Type{TypePair, TypePlain, TypeHost}
 	onPairPlain = []Type{TypePair, TypePlain}
 	onPair      = []Type{TypePair}
 	onPlain     = []Type{TypePlain}
@@ -35,7 +36,7 @@ var (
 // AttributeSpecs lists the attributes, most important first. On a node with so
 // many GPUs that a pair would exceed the limit of 32, it loses the last ones.
 var AttributeSpecs = []AttributeSpec{
-	{attribute.Type, onAll, "`pair`, `plain` or `host`",
+	{attribute.Type, onAll, "`pair`, `plain`, `host` or `ticket`",
 		func(d Device) resourceapi.DeviceAttribute { return text(d.Type) }},
 	{attribute.LinkLayer, onAll, "`RoCE`, `InfiniBand`, `EFA` or `iWARP`, of the first NIC",
 		func(d Device) resourceapi.DeviceAttribute { return text(d.Members[0].LinkLayer) }},
@@ -54,9 +55,19 @@ var AttributeSpecs = []AttributeSpec{
 		func(d Device) resourceapi.DeviceAttribute { return numberUnless(d.Members[0].Rail, topology.NoRail) }},
 	{attribute.PFAddress, onPairPlain, "The PCI address of the first NIC's physical function",
 		func(d Device) resourceapi.DeviceAttribute { return text(d.Members[0].PF) }},
-	{attribute.RDMADevices, onAll, "The RDMA device names, joined by commas. For reading only: past 64 bytes it ends in `...`", rdmaNames},
+	{attribute.Block, onAll, "The value of the node label that the policy names in `locality.block`; absent without one",
+		func(d Device) resourceapi.DeviceAttribute { return textIfAny(d.Locality.Block) }},
+	{attribute.NetworkBlock, onAll, "Likewise for `locality.networkBlock`",
+		func(d Device) resourceapi.DeviceAttribute { return textIfAny(d.Locality.NetworkBlock) }},
+	{attribute.Island, onAll, "Likewise for `locality.island`",
+		func(d Device) resourceapi.DeviceAttribute { return textIfAny(d.Locality.Island) }},
+	{attribute.RDMADevices, onKnown, "The RDMA device names, joined by commas. For reading only: past 64 bytes it ends in `...`", rdmaNames},
 	{attribute.PFName, onPairPlain, "The first physical function's interface name or, without one, its RDMA device name",
 		func(d Device) resourceapi.DeviceAttribute { return text(d.Members[0].PFName) }},
+	{attribute.Driver, onKnown, "The first function's kernel driver, such as `mlx5_core`",
+		func(d Device) resourceapi.DeviceAttribute { return text(d.Members[0].Function.Driver) }},
+	{attribute.ABIVersion, onKnown, "The version of that driver's verbs interface, which an image's provider library must support; 0 if unknown",
+		func(d Device) resourceapi.DeviceAttribute { return number(d.Members[0].ABIVersion) }},
 	{attribute.PCIeRoot, onPlain, "The PCIe root, such as `pci0000:00`; absent where sysfs shows none, as under Hyper-V", pcieRoot},
 	{attribute.NUMANode, onPlain, "The NUMA node; absent where the firmware reports none",
 		func(d Device) resourceapi.DeviceAttribute {
@@ -72,7 +83,7 @@ var AttributeSpecs = []AttributeSpec{
 // value would make the API server reject the whole slice.
 func (d Device) Attributes() map[resourceapi.QualifiedName]resourceapi.DeviceAttribute {
 	attributes := map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{}
-	if d.Pair != nil {
+	if d.Type == TypePair {
 		for n := 1; n <= min(d.Pair.Index, attribute.MaxBefore); n++ {
 			attributes[attribute.Before(n)] = resourceapi.DeviceAttribute{BoolValue: new(true)}
 		}
@@ -99,6 +110,13 @@ func text[T ~string](value T) resourceapi.DeviceAttribute {
 		valid = ""
 	}
 	return resourceapi.DeviceAttribute{StringValue: &valid}
+}
+
+func textIfAny(value string) resourceapi.DeviceAttribute {
+	if value == "" {
+		return resourceapi.DeviceAttribute{}
+	}
+	return text(value)
 }
 
 func number(value int) resourceapi.DeviceAttribute {

@@ -15,9 +15,10 @@ type Class struct {
 	Name    string
 	Meaning string
 
-	deviceType Type
-	role       v1alpha1.Role
-	linkLayer  v1alpha1.LinkLayer
+	Type Type
+	Role v1alpha1.Role
+	// LinkLayer is empty for a class that takes any.
+	LinkLayer v1alpha1.LinkLayer
 }
 
 // Classes lists the classes that the chart installs.
@@ -30,6 +31,7 @@ var Classes = []Class{
 	{"rdma-infiniband", "One VF, share or unpaired compute NIC on InfiniBand", TypePlain, v1alpha1.RoleCompute, v1alpha1.LinkLayerInfiniBand},
 	{"rdma-storage", "One VF, share or whole storage NIC", TypePlain, v1alpha1.RoleStorage, ""},
 	{"rdma-hca", "The character devices of every compute NIC that is not Exclusive, for hostNetwork pods", TypeHost, "", ""},
+	{"rdma-ticket", "The NICs of one GPU that the pod gets from a device plugin", TypeTicket, "", ""},
 }
 
 // API converts the class to a DeviceClass. It has a single expression, because
@@ -41,9 +43,9 @@ func (c Class) API() *resourceapi.DeviceClass {
 			expression += fmt.Sprintf(" && %s == %q", attribute.InCEL(name), value)
 		}
 	}
-	require(attribute.Type, string(c.deviceType))
-	require(attribute.Role, string(c.role))
-	require(attribute.LinkLayer, string(c.linkLayer))
+	require(attribute.Type, string(c.Type))
+	require(attribute.Role, string(c.Role))
+	require(attribute.LinkLayer, string(c.LinkLayer))
 	return &resourceapi.DeviceClass{
 		TypeMeta:   metav1.TypeMeta{APIVersion: resourceapi.SchemeGroupVersion.String(), Kind: "DeviceClass"},
 		ObjectMeta: metav1.ObjectMeta{Name: c.Name},

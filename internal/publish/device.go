@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/policy"
 	"railyard.dev/railyard/pkg/inventory"
 )
 
@@ -19,6 +20,9 @@ const (
 	TypePair  Type = "pair"  // all the NICs of one GPU
 	TypePlain Type = "plain" // one VF, share or unpaired NIC
 	TypeHost  Type = "host"  // the character devices of the node's compute NICs
+	// TypeTicket is a pair that does not say whose it is. Any one entitles a pod
+	// to the pair of a GPU that it gets from a device plugin.
+	TypeTicket Type = "ticket"
 )
 
 // Device is one entry of a ResourceSlice. The ledger and claim records store
@@ -31,6 +35,8 @@ type Device struct {
 	Pair    *Pair    `json:"pair,omitempty"`
 	// Shares, if not zero, is how many claims may hold the device at once.
 	Shares int `json:"shares,omitempty"`
+
+	Locality policy.Locality `json:"locality,omitzero"`
 }
 
 // Pair describes the GPU that a pair belongs to.
@@ -52,6 +58,7 @@ type Member struct {
 	Mode        v1alpha1.Mode         `json:"mode"`
 	Role        v1alpha1.Role         `json:"role"`
 	Rail        int                   `json:"rail"`
+	ABIVersion  int                   `json:"abiVersion,omitempty"`
 	// Soft is set if the RDMA device is made for the pod, in software.
 	Soft bool `json:"soft,omitempty"`
 	// Network and MTU are the policy's, for claims that set none.
@@ -61,7 +68,12 @@ type Member struct {
 
 func (s *supply) member(function inventory.NIC, mode v1alpha1.Mode) Member {
 	nic := s.nic
+	abiVersion := 0
+	if len(function.RDMADevices) > 0 {
+		abiVersion = function.RDMADevices[0].ABIVersion
+	}
 	return Member{
+		ABIVersion:  abiVersion,
 		Soft:        function.Soft,
 		Network:     s.rule.Network,
 		MTU:         int(s.rule.MTU),

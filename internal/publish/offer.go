@@ -18,7 +18,7 @@ type Settings struct {
 	// OnlySelected withholds every NIC that no policy rule selects.
 	OnlySelected bool
 	// SharedSlots is the number of plain devices per Shared NIC, and HostSlots
-	// that of host devices, where a device cannot be allocated many times.
+	// the least number of host devices, where a device cannot be allocated many times.
 	SharedSlots int
 	HostSlots   int
 	// MultiAllocatable says that the cluster supports consumable capacity.
@@ -27,7 +27,7 @@ type Settings struct {
 
 // DefaultSettings keep the slots few, as each costs the scheduler time.
 func DefaultSettings() Settings {
-	return Settings{SharedSlots: 8, HostSlots: 16}
+	return Settings{SharedSlots: 8, HostSlots: 4}
 }
 
 // maxShares bounds a multi-allocatable device that nothing else bounds.
@@ -46,7 +46,9 @@ type Node struct {
 	Changing sets.Set[inventory.Address]
 	// SoftRoCELacks, if not empty, says what the node lacks for Soft-RoCE, and the fix.
 	SoftRoCELacks string
-	Settings      Settings
+	// HostClaims is the number of host devices that are prepared.
+	HostClaims int
+	Settings   Settings
 }
 
 // Offer is what a node can publish.
@@ -85,6 +87,9 @@ func NewOffer(node Node) *Offer {
 		o.addPlain(o.supplies[nic.Address])
 	}
 	o.addHost()
+	for i := range o.Devices {
+		o.Devices[i].Locality = node.Policy.Locality
+	}
 	return o
 }
 
@@ -111,9 +116,13 @@ func (o *Offer) addPairs(index int) {
 			o.withhold(gpu.Address, why)
 			continue
 		}
+		kind := TypePair
+		if o.node.Policy.GPUSource == v1alpha1.GPUSourceDevicePlugin {
+			kind = TypeTicket
+		}
 		o.Devices = append(o.Devices, Device{
-			Name:    "pair-" + label(gpu.Address) + "-" + fingerprint(members),
-			Type:    TypePair,
+			Name:    string(kind) + "-" + label(gpu.Address) + "-" + fingerprint(members),
+			Type:    kind,
 			Members: members,
 			Pair:    &Pair{GPU: gpu.Address, Index: index, Count: len(o.Layout.GPUs), Distance: gpu.Distance},
 		})
@@ -172,7 +181,11 @@ func (o *Offer) addHost() {
 	if !anyUp {
 		return
 	}
+	// The slots double as they fill, so that an idle node costs the scheduler little.
 	count := o.node.Settings.HostSlots
+	for count > 0 && count <= 2*o.node.HostClaims {
+		count *= 2
+	}
 	if o.node.Settings.MultiAllocatable {
 		count = maxShares
 	}

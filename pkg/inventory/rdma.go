@@ -24,7 +24,7 @@ func (s *scanner) rdmaDevice(functionDir, dir string, physical bool) (RDMADevice
 	if len(verbs) == 0 {
 		return device, "", &unusable{"NoVerbs", "has no uverbs device: run modprobe ib_uverbs"}
 	}
-	device.Verbs = verbs[0]
+	device.Verbs, device.ABIVersion = verbs[0], s.number(0, parent, "infiniband_verbs", verbs[0].Name, "abi_version")
 	device.Management = s.charDevicesOf(device.Name, path.Join(parent, "infiniband_mad"))
 
 	device.Ports = s.ports(dir)

@@ -71,6 +71,8 @@ type NIC struct {
 type RDMADevice struct {
 	Name  string     `json:"name"`
 	Verbs CharDevice `json:"verbs"`
+	// ABIVersion is that of the driver's verbs interface, which a program's provider library must support.
+	ABIVersion int `json:"abiVersion,omitempty"`
 	// NoGUID is set for a node GUID of zero, as a new VF has.
 	NoGUID bool `json:"noGUID,omitempty"`
 	// Virtual is set for an rxe or siw device that the host made on the function's interface.

@@ -38,6 +38,11 @@ func placeInSysfs(f inventory.PCIFunction) Place {
 	return place
 }
 
+// Distance is the length of the path to another place.
+func (p Place) Distance(to Place) v1alpha1.Distance {
+	return ranks[between(p, to).rank]
+}
+
 // route is the way between two devices.
 type route struct {
 	// rank indexes ranks.

@@ -12,7 +12,7 @@ kubeletDir: /var/lib/kubelet
 cdiDir: /var/run/cdi
 # The host directory that the hook is copied to. Set it if kubeletDir is mounted noexec.
 hookDir: ""
-# The directory of the runtime's NRI socket. Soft-RoCE and the exclusive RDMA netns mode use it.
+# The directory of the runtime's NRI socket. Containers' settings, Soft-RoCE and the exclusive RDMA netns mode use it.
 nriDir: /var/run/nri
 # The directory in which the runtime keeps pods' network namespaces.
 netnsDir: /var/run/netns
@@ -24,14 +24,35 @@ onlySelectedNICs: false
 # NCCL topology files on the hosts. On each node, the first that exists overrides sysfs.
 topologyFiles: []
 
+# The limit on locked memory of containers that hold a claim: unlimited, inherit or a size. It needs NRI.
+lockedMemory: unlimited
+# Where the host has NVIDIA's /proc/driver/nvidia, if not there.
+nvidiaProcDir: ""
+
+workloads:
+  # A pod with one of these labels gets its GPUs' NICs.
+  labels: [railyard.dev/rdma]
+  gpuResources:
+    - {name: nvidia.com/gpu, className: gpu.nvidia.com}
+    - {name: amd.com/gpu, className: gpu.amd.com}
+  # Turn such a pod's GPU request into a claim on the GPUs' DRA driver. A quota
+  # on the resource then no longer counts it: see docs/workloads.md.
+  convertGPURequests: false
+  # Extended resources that become claims, each with name, className, and optionally rail and
+  # dropNetworks. rdma/hca is added unless it is listed, or onlySelectedNICs is set.
+  resources: []
+
+# Add the SecurityContextConstraints that the plugin needs. "auto" does so on OpenShift.
+openshift: auto
+
 # Klog verbosity of both programs.
 logLevel: 0
 
 plugin:
-  # Plain devices per Shared NIC, and host devices per node, in a cluster
+  # Plain devices per Shared NIC, and host devices on an idle node, in a cluster
   # without consumable capacity. Each slot costs the scheduler time.
   sharedSlots: 8
-  hostSlots: 16
+  hostSlots: 4
   # How often sysfs is read when no event prompts it.
   rescanInterval: 15s
   # How long a device must have been withdrawn before its NIC is published in another mode.
@@ -53,6 +74,8 @@ plugin:
 
 controller:
   replicas: 1
+  # How long a group keeps its rails while none of its pods is placed.
+  groupTimeout: 2m
   priorityClassName: system-cluster-critical
   nodeSelector:
     kubernetes.io/os: linux

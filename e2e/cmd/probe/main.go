@@ -11,6 +11,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 )
 
@@ -21,12 +22,30 @@ func main() {
 	reach := flag.String("reach", "", "print the name of another pod that answers on this `interface`")
 	from := flag.String("from", "", "send to the -to address from this `address`, and print who answers and the way")
 	to := flag.String("to", "", "see -from")
+	settings := flag.String("settings", "", "print the values of these `names`, joined by commas")
+	clean := flag.Bool("env-i", false, "start again with an empty environment, as a process under sshd has")
+	cat := flag.String("cat", "", "print this `file`")
 	flag.Parse()
 	log.SetFlags(0)
 
 	// As a pod's sandbox it gets no arguments.
 	if len(os.Args) == 1 {
 		waitForSignal()
+		return
+	}
+	if *clean && len(os.Environ()) > 0 {
+		check(syscall.Exec("/proc/self/exe", os.Args, nil))
+	}
+	if *settings != "" {
+		for name := range strings.SplitSeq(*settings, ",") {
+			fmt.Println(setting(name))
+		}
+		return
+	}
+	if *cat != "" {
+		text, err := os.ReadFile(*cat)
+		check(err)
+		fmt.Print(string(text))
 		return
 	}
 	if *reach != "" {
@@ -41,18 +60,22 @@ func main() {
 		fmt.Println(answer)
 		return
 	}
+	reportAndRun(*table, *hold, *failOnce)
+}
+
+func reportAndRun(table, hold bool, failOnce string) {
 	seen, err := look()
 	check(err)
-	if *table {
+	if table {
 		check(printTable(seen))
 	} else {
 		check(json.NewEncoder(os.Stdout).Encode(seen))
 	}
-	if _, err := os.Stat(*failOnce); *failOnce != "" && err != nil {
-		check(os.WriteFile(*failOnce, nil, 0o644))
+	if _, err := os.Stat(failOnce); failOnce != "" && err != nil {
+		check(os.WriteFile(failOnce, nil, 0o644))
 		os.Exit(1)
 	}
-	if *hold {
+	if hold {
 		go answerPeers()
 		waitForSignal()
 	}

@@ -6,10 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"railyard.dev/railyard/api/v1alpha1"
@@ -23,7 +26,7 @@ func (l *Lab) installChart(ctx context.Context) error {
 func (l *Lab) Upgrade(ctx context.Context, values ...string) error {
 	args := []string{
 		"upgrade", "--install", "railyard", "./deployments/helm/railyard", "--namespace=" + Namespace, "--create-namespace",
-		"--set=image.pullPolicy=Never,kubeletDir=" + KubeletDir + ",cdiDir=" + CDIDir + ",sysfsDir=" + SysfsDir,
+		"--set=image.pullPolicy=Never,kubeletDir=" + KubeletDir + ",cdiDir=" + CDIDir + ",sysfsDir=" + SysfsDir + ",nvidiaProcDir=" + nvidiaProcDir,
 		`--set=controller.nodeSelector.kubernetes\.io/hostname=` + NodeName,
 	}
 	for _, value := range append(l.options.Values, values...) {
@@ -35,7 +38,7 @@ func (l *Lab) Upgrade(ctx context.Context, values ...string) error {
 	return l.Until(ctx, func() error { return l.RailyardReady(ctx) })
 }
 
-// RailyardReady returns nil if the chart's current pods are ready and every node has reported.
+// RailyardReady returns nil if the chart's current pods are ready, every node has reported, and the webhook answers.
 func (l *Lab) RailyardReady(ctx context.Context) error {
 	var plugin appsv1.DaemonSet
 	var controller appsv1.Deployment
@@ -55,7 +58,29 @@ func (l *Lab) RailyardReady(ctx context.Context) error {
 	case len(nodes.Items) != l.nodeCount() || slices.ContainsFunc(nodes.Items, func(n v1alpha1.RDMANode) bool { return len(n.Status.Conditions) == 0 }):
 		return errors.New("an RDMANode has no status")
 	}
-	return nil
+	trial := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "trial", Labels: map[string]string{v1alpha1.LabelGroup: "trial"}},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: ProbeImage}}},
+	}
+	return l.Client.Create(ctx, trial, client.DryRunAll)
+}
+
+// InstallOperatorCRDs lets the API server validate the objects of Kueue and Kubeflow. Their operators do not run.
+func (l *Lab) InstallOperatorCRDs(ctx context.Context) error {
+	paths, err := l.store.OperatorCRDs(ctx)
+	for _, path := range paths {
+		crd, err := os.ReadFile(path)
+		if err == nil {
+			_, err = l.Kubectl(ctx, string(crd), "create", "-f", "-")
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err == nil {
+		_, err = l.Kubectl(ctx, "", "wait", "--for=condition=Established", "crd", "--all")
+	}
+	return err
 }
 
 // Kubectl runs kubectl as the administrator, with the given standard input.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
@@ -44,6 +45,8 @@ func (l *Lab) startControlPlane(ctx context.Context) error {
 		l.spawn("kube-apiserver", gates, "--etcd-servers=http://127.0.0.1:2379", "--secure-port="+apiPort, "--advertise-address="+nodeIP(0),
 			"--service-cluster-ip-range=10.96.0.0/24", "--tls-cert-file="+servingCert, "--tls-private-key-file="+servingKey,
 			"--token-auth-file="+tokenFile, "--authorization-mode=Node,RBAC", "--allow-privileged",
+			// With no kube-proxy, it must call a webhook's pod by its own address.
+			"--enable-aggregator-routing",
 			"--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
 			"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file="+accountKey,
 			"--service-account-signing-key-file="+accountKey, "--kubelet-preferred-address-types=InternalIP"),
@@ -102,7 +105,7 @@ func (l *Lab) connect() error {
 	if err != nil {
 		return err
 	}
-	config.QPS = -1
+	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	scheme := runtime.NewScheme()
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return err

@@ -17,6 +17,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
@@ -55,6 +56,8 @@ type Options struct {
 	// Machine is the hardware of the first node and of MoreNodes.
 	Machine   machine.Machine
 	MoreNodes int
+	// DevicePlugin gives them a device plugin for their GPUs, in place of a DRA driver.
+	DevicePlugin bool
 	// Guests are further nodes, in virtual machines.
 	Guests []Guest
 	// FeatureGates go to every Kubernetes program, as in "A=true,B=true".
@@ -91,7 +94,7 @@ func init() {
 // as some of their processes. In those it does not return.
 func Main() {
 	log.SetLogger(klog.Background())
-	role, ok := map[string]func() error{initName: runInit, gpuDriverName: runGPUDriver}[filepath.Base(os.Args[0])]
+	role, ok := map[string]func() error{initName: runInit, gpuDriverName: runGPUDriver, devicePluginName: runDevicePlugin}[filepath.Base(os.Args[0])]
 	if !ok {
 		return
 	}
@@ -109,17 +112,9 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 	if l.store, err = programs.NewStore(ctx, options.Progress); err != nil {
 		return nil, err
 	}
-	paths := map[string]string{}
-	for _, name := range programs.Names() {
-		if paths[name], err = l.store.Path(ctx, name); err != nil {
-			return nil, err
-		}
-	}
-	if len(options.Guests) > 0 {
-		// This may take minutes, so it is done before anything is started.
-		if _, err := l.store.GuestRoot(ctx); err != nil {
-			return nil, err
-		}
+	paths, err := l.fetchPrograms(ctx)
+	if err != nil {
+		return nil, err
 	}
 	images, err := l.buildImages(ctx)
 	if err != nil {
@@ -149,6 +144,25 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 		}
 	}
 	return l, nil
+}
+
+// fetching keeps labs that start together from building the same program.
+var fetching sync.Mutex
+
+// fetchPrograms may take minutes, so it comes before anything is started.
+func (l *Lab) fetchPrograms(ctx context.Context) (paths map[string]string, err error) {
+	fetching.Lock()
+	defer fetching.Unlock()
+	paths = map[string]string{}
+	for _, name := range programs.Names() {
+		if paths[name], err = l.store.Path(ctx, name); err != nil {
+			return nil, err
+		}
+	}
+	if len(l.options.Guests) > 0 {
+		_, err = l.store.GuestRoot(ctx)
+	}
+	return paths, err
 }
 
 // Stop ends every process of the lab, and returns once nothing is left of it.

@@ -84,7 +84,8 @@ func (l *Lab) buildImages(ctx context.Context) ([][]byte, error) {
 		return builtImages.archives, nil
 	}
 	var archives [][]byte
-	for _, spec := range []image.Spec{image.Railyard(), {Tag: ProbeImage, Packages: []string{"./e2e/cmd/probe"}}} {
+	probe := image.Spec{Tag: ProbeImage, Packages: []string{"./e2e/cmd/probe"}, Files: map[string]string{"/etc/nccl.conf": filepath.Join(l.store.Root, "e2e/cmd/probe/nccl.conf")}}
+	for _, spec := range []image.Spec{image.Railyard(), probe} {
 		fmt.Fprintln(l.options.Progress, "Building the image", spec.Tag)
 		var archive bytes.Buffer
 		if err := spec.Write(ctx, l.store.Root, filepath.Join(l.store.Cache, "build"), runtime.GOARCH, &archive); err != nil {
@@ -173,8 +174,12 @@ func (l *Lab) startKubelet(ctx context.Context, s *sandbox, node int) error {
 	if err := s.spawn("kubelet", l.kubeletArgs(node)...); err != nil || len(l.options.Machine.GPUs) == 0 {
 		return err
 	}
-	cmd := s.command(context.WithoutCancel(ctx), gpuDriverName)
-	cmd.Path, cmd.Args = "/proc/self/exe", []string{gpuDriverName}
+	role := gpuDriverName
+	if l.options.DevicePlugin {
+		role = devicePluginName
+	}
+	cmd := s.command(context.WithoutCancel(ctx), role)
+	cmd.Path, cmd.Args = "/proc/self/exe", []string{role}
 	return s.supervise("gpu-driver", cmd)
 }
 

@@ -13,7 +13,7 @@ import (
 	"railyard.dev/railyard/internal/image"
 )
 
-// VerbsImage has the probe, and rping, ib_write_bw, ibv_devices and busybox. Only guests have it.
+// VerbsImage has the probe, and rping, ib_write_bw, ibv_devices, ibv_rc_pingpong and busybox. Only guests have it.
 const VerbsImage = "railyard-verbs:lab"
 
 func (l *Lab) writeVerbsImage(ctx context.Context, root string, archive io.Writer) error {
@@ -48,7 +48,7 @@ func (l *Lab) writeVerbsImage(ctx context.Context, root string, archive io.Write
 			return err
 		}
 	}
-	for _, name := range []string{"rping", "ib_write_bw", "ibv_devices", "busybox"} {
+	for _, name := range []string{"rping", "ib_write_bw", "ibv_devices", "ibv_rc_pingpong", "busybox"} {
 		if err := add("/usr/local/bin/"+name, "/usr/bin/"+name); err != nil {
 			return err
 		}

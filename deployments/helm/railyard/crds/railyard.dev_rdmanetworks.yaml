@@ -180,6 +180,28 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+              nccl:
+                description: NCCL holds further settings for containers on the network.
+                items:
+                  description: Variable is a setting of NCCL or RCCL.
+                  properties:
+                    name:
+                      description: Name begins with NCCL_ or RCCL_.
+                      maxLength: 128
+                      type: string
+                    value:
+                      description: Value is one line.
+                      maxLength: 512
+                      type: string
+                  required:
+                  - name
+                  - value
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               nodeSelector:
                 description: NodeSelector chooses the nodes that are given addresses.
                   Without it, all are.
@@ -250,6 +272,12 @@ spec:
                 x-kubernetes-validations:
                 - message: use Compute or Storage
                   rule: self != 'Host'
+              serviceLevel:
+                description: ServiceLevel is passed to NCCL and UCX.
+                format: int32
+                maximum: 15
+                minimum: 0
+                type: integer
               spoofCheck:
                 description: SpoofCheck drops a VF's frames that have another source
                   MAC.

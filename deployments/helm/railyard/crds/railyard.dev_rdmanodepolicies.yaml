@@ -58,6 +58,28 @@ spec:
             description: RDMANodePolicySpec chooses nodes and says what their NICs
               are for.
             properties:
+              gpuSource:
+                description: |-
+                  GPUSource says where pods get the node's GPUs. The default is DRA. With
+                  DevicePlugin the node publishes tickets in place of pairs.
+                enum:
+                - DRA
+                - DevicePlugin
+                type: string
+              locality:
+                description: Locality names the node labels that say where the node
+                  is in the fabric.
+                properties:
+                  block:
+                    maxLength: 317
+                    type: string
+                  island:
+                    maxLength: 317
+                    type: string
+                  networkBlock:
+                    maxLength: 317
+                    type: string
+                type: object
               nics:
                 description: |-
                   NICs are tried in order. The first rule that selects a NIC, in the first
@@ -230,6 +252,27 @@ spec:
                   equal ones go by name.
                 format: int32
                 type: integer
+              providerMounts:
+                description: |-
+                  ProviderMounts puts host files, such as a verbs provider that matches the
+                  kernel's driver, into containers that hold a claim. It needs NRI.
+                items:
+                  description: ProviderMount is a read-only mount of a host's file
+                    or directory.
+                  properties:
+                    containerPath:
+                      description: ContainerPath defaults to HostPath.
+                      maxLength: 1024
+                      type: string
+                    hostPath:
+                      maxLength: 1024
+                      type: string
+                  required:
+                  - hostPath
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
               rails:
                 description: |-
                   Rails fixes rail numbers. Other compute NICs take the lowest numbers

@@ -56,3 +56,29 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $root.Release.Namespace | quote }}}
 {{- end }}
+
+{{/* The value workloads as JSON. Beside another device plugin, rdma/hca stays that one's. */}}
+{{- define "railyard.workloads" -}}
+{{- $workloads := deepCopy .Values.workloads }}{{ $listed := .Values.onlySelectedNICs }}
+{{- range $workloads.resources }}{{ if eq .name "rdma/hca" }}{{ $listed = true }}{{ end }}{{ end }}
+{{- if not $listed }}{{ $_ := set $workloads "resources" (append ($workloads.resources | default list) (dict "name" "rdma/hca" "className" "rdma-hca")) }}{{ end }}
+{{- toJson $workloads }}
+{{- end }}
+
+{{/*
+Takes a list of the root context and a class's name. Only rdma-hca gets an extended resource name: the
+scheduler would ignore a rail and leave Multus's annotation. A cluster without the feature drops the field.
+*/}}
+{{- define "railyard.extendedResource" -}}
+{{- $class := index . 1 }}
+{{- range (include "railyard.workloads" (index . 0) | fromJson).resources }}
+{{- if and (eq .name "rdma/hca") (eq .className $class) (eq $class "rdma-hca") (not .dropNetworks) }}
+  extendedResourceName: rdma/hca
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "railyard.openshift" -}}
+{{- if eq (toString .Values.openshift) "auto" }}{{ if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}true{{ end }}
+{{- else if .Values.openshift }}true{{ end }}
+{{- end }}

@@ -8,7 +8,7 @@ metadata:
 rules:
   - apiGroups: [railyard.dev]
     resources: [alignedclaimtemplates, rdmanetworks, rdmanodepolicies]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [railyard.dev]
     resources: [alignedclaimtemplates/status, rdmanetworks/status, rdmanodepolicies/status]
     verbs: [update]
@@ -19,11 +19,19 @@ rules:
     resources: [nodes]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceclaimtemplates]
-    verbs: [list, watch, create, delete]
+    resources: [resourceclaims, resourceclaimtemplates]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses, resourceclaims, resourceslices]
-    verbs: [list, watch]
+    resources: [deviceclasses, resourceslices]
+    verbs: [get, list, watch]
+  # It removes its scheduling gate.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [railyard-webhook]
+    verbs: [get, update]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -42,6 +50,10 @@ rules:
     resources: [leases]
     resourceNames: [railyard-controller]
     verbs: [get, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [railyard-webhook]
+    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -52,3 +64,33 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: railyard-controller}
 subjects:
   - {kind: ServiceAccount, name: railyard-controller, namespace: {{ .Release.Namespace | quote }}}
+---
+# RBAC cannot say "only its own gate". A patch could otherwise change any pod's image.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: railyard-controller
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  matchConditions:
+    - name: is-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:railyard-controller"
+  validations:
+    - expression: >-
+        oldObject.metadata.?labels[?"railyard.dev/claims"].hasValue() &&
+        object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations &&
+        object.spec.containers == oldObject.spec.containers && object.spec.?initContainers == oldObject.spec.?initContainers
+      message: the controller may only ungate the pods that it gives claims
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: railyard-controller
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+spec:
+  policyName: railyard-controller
+  validationActions: [Deny]

@@ -17,8 +17,10 @@ spec:
       {{- include "railyard.placement" (list . "controller") | nindent 6 }}
       securityContext:
         runAsNonRoot: true
+        {{- if not (include "railyard.openshift" .) }}
         runAsUser: 65532
         runAsGroup: 65532
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: controller
@@ -26,7 +28,14 @@ spec:
           command: [/usr/local/bin/railyard-controller]
           args:
             - --health-address=:8081
+            - --webhook-port=9443
+            - {{ printf "--workloads=%s" (include "railyard.workloads" .) | quote }}
+            - --group-timeout={{ .Values.controller.groupTimeout }}
             - --v={{ .Values.logLevel }}
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -34,6 +43,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
             - {name: health, containerPort: 8081}
+            - {name: webhook, containerPort: 9443}
           livenessProbe:
             httpGet: {port: health, path: /healthz}
           readinessProbe:

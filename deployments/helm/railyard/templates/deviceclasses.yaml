@@ -8,6 +8,7 @@ metadata:
   annotations:
     kubernetes.io/description: "All the NICs of one GPU"
 spec:
+  {{- include "railyard.extendedResource" (list . "rdma-aligned") }}
   selectors:
     - cel:
         expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "pair"'
@@ -20,6 +21,7 @@ metadata:
   annotations:
     kubernetes.io/description: "The RoCE NICs of one GPU"
 spec:
+  {{- include "railyard.extendedResource" (list . "rdma-roce-aligned") }}
   selectors:
     - cel:
         expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "pair" && device.attributes["rdma.railyard.dev"].linkLayer == "RoCE"'
@@ -32,6 +34,7 @@ metadata:
   annotations:
     kubernetes.io/description: "The InfiniBand NICs of one GPU"
 spec:
+  {{- include "railyard.extendedResource" (list . "rdma-infiniband-aligned") }}
   selectors:
     - cel:
         expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "pair" && device.attributes["rdma.railyard.dev"].linkLayer == "InfiniBand"'
@@ -44,6 +47,7 @@ metadata:
   annotations:
     kubernetes.io/description: "One VF, share or unpaired compute NIC"
 spec:
+  {{- include "railyard.extendedResource" (list . "rdma") }}
   selectors:
     - cel:
         expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "plain" && device.attributes["rdma.railyard.dev"].role == "Compute"'
@@ -56,6 +60,7 @@ metadata:
   annotations:
     kubernetes.io/description: "One VF, share or unpaired compute NIC on RoCE"
 spec:
+  {{- include "railyard.extendedResource" (list . "rdma-roce") }}
   selectors:
     - cel:
         expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "plain" && device.attributes["rdma.railyard.dev"].role == "Compute" && device.attributes["rdma.railyard.dev"].linkLayer == "RoCE"'
@@ -68,6 +73,7 @@ metadata:
   annotations:
     kubernetes.io/description: "One VF, share or unpaired compute NIC on InfiniBand"
 spec:
+  {{- include "railyard.extendedResource" (list . "rdma-infiniband") }}
   selectors:
     - cel:
         expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "plain" && device.attributes["rdma.railyard.dev"].role == "Compute" && device.attributes["rdma.railyard.dev"].linkLayer == "InfiniBand"'
@@ -80,6 +86,7 @@ metadata:
   annotations:
     kubernetes.io/description: "One VF, share or whole storage NIC"
 spec:
+  {{- include "railyard.extendedResource" (list . "rdma-storage") }}
   selectors:
     - cel:
         expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "plain" && device.attributes["rdma.railyard.dev"].role == "Storage"'
@@ -92,6 +99,20 @@ metadata:
   annotations:
     kubernetes.io/description: "The character devices of every compute NIC that is not Exclusive, for hostNetwork pods"
 spec:
+  {{- include "railyard.extendedResource" (list . "rdma-hca") }}
   selectors:
     - cel:
         expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "host"'
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: rdma-ticket
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/description: "The NICs of one GPU that the pod gets from a device plugin"
+spec:
+  {{- include "railyard.extendedResource" (list . "rdma-ticket") }}
+  selectors:
+    - cel:
+        expression: 'device.driver == "rdma.railyard.dev" && device.attributes["rdma.railyard.dev"].type == "ticket"'

@@ -1,6 +1,7 @@
 {{- $kubeletDir := clean .Values.kubeletDir }}
 {{- $pluginDir := printf "%s/plugins/rdma.railyard.dev" $kubeletDir }}
 {{- $registryDir := printf "%s/plugins_registry" $kubeletDir }}
+{{- $podResourcesDir := printf "%s/pod-resources" $kubeletDir }}
 {{- $topologyDirs := list }}
 {{- range .Values.topologyFiles }}{{ $topologyDirs = append $topologyDirs (dir .) | uniq }}{{ end -}}
 apiVersion: apps/v1
@@ -38,6 +39,10 @@ spec:
             {{- range .Values.topologyFiles }}
             - {{ printf "--topology-file=%s" . | quote }}
             {{- end }}
+            {{- if .Values.nvidiaProcDir }}
+            - --nvidia-proc-dir=/host/nvidia
+            {{- end }}
+            - --locked-memory={{ .Values.lockedMemory }}
             - --only-selected-nics={{ .Values.onlySelectedNICs }}
             - --shared-slots={{ .Values.plugin.sharedSlots }}
             - --host-slots={{ .Values.plugin.hostSlots }}
@@ -69,6 +74,10 @@ spec:
             - {name: plugin, mountPath: {{ quote $pluginDir }}, mountPropagation: Bidirectional}
             - {name: registry, mountPath: {{ quote $registryDir }}}
             - {name: cdi, mountPath: {{ quote .Values.cdiDir }}}
+            - {name: pod-resources, mountPath: {{ quote $podResourcesDir }}, readOnly: true}
+            {{- if .Values.nvidiaProcDir }}
+            - {name: nvidia, mountPath: /host/nvidia, readOnly: true}
+            {{- end }}
             - {name: sysfs, mountPath: /host/sys}
             - {name: nri, mountPath: /host/nri, readOnly: true}
             - {name: netns, mountPath: {{ quote .Values.netnsDir }}, readOnly: true, mountPropagation: HostToContainer}
@@ -82,6 +91,10 @@ spec:
         - {name: plugin, hostPath: {path: {{ quote $pluginDir }}, type: DirectoryOrCreate}}
         - {name: registry, hostPath: {path: {{ quote $registryDir }}, type: Directory}}
         - {name: cdi, hostPath: {path: {{ quote .Values.cdiDir }}, type: DirectoryOrCreate}}
+        - {name: pod-resources, hostPath: {path: {{ quote $podResourcesDir }}, type: DirectoryOrCreate}}
+        {{- with .Values.nvidiaProcDir }}
+        - {name: nvidia, hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}
+        {{- end }}
         - {name: nri, hostPath: {path: {{ quote .Values.nriDir }}, type: DirectoryOrCreate}}
         - {name: netns, hostPath: {path: {{ quote .Values.netnsDir }}, type: DirectoryOrCreate}}
         - {name: sysfs, hostPath: {path: {{ quote .Values.sysfsDir }}, type: Directory}}

@@ -1,0 +1,33 @@
+# Four workers of two GPUs each, all on the same rails. A group needs the chart's
+# workloads.convertGPURequests, or an AlignedClaimTemplate in place of the limit.
+apiVersion: v1
+kind: Service
+metadata:
+  name: trainer
+spec:
+  clusterIP: None
+  selector: {job-name: trainer}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: trainer
+spec:
+  completionMode: Indexed
+  completions: 4
+  parallelism: 4
+  template:
+    metadata:
+      labels:
+        railyard.dev/rdma: "true"
+        railyard.dev/group: trainer
+        railyard.dev/group-size: "4"
+    spec:
+      subdomain: trainer
+      restartPolicy: Never
+      containers:
+        - name: main
+          image: my-trainer:latest
+          command: [torchrun, --nnodes=4, --nproc-per-node=2, --rdzv-backend=c10d, --rdzv-endpoint=trainer-0.trainer, train.py]
+          resources:
+            limits: {nvidia.com/gpu: 2}

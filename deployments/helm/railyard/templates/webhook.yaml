@@ -1,0 +1,74 @@
+{{- $workloads := include "railyard.workloads" . | fromJson }}
+{{- $labels := append ($workloads.labels | default list) "railyard.dev/group" | uniq }}
+{{- $resources := list }}{{ range $workloads.resources }}{{ $resources = append $resources .name }}{{ end }}
+{{- $service := dict "namespace" .Release.Namespace "name" "railyard-webhook" -}}
+apiVersion: v1
+kind: Service
+metadata:
+  name: railyard-webhook
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+spec:
+  selector:
+    app.kubernetes.io/name: railyard
+    app.kubernetes.io/component: controller
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+---
+# The controller fills this, and the caBundles below.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: railyard-webhook
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: railyard-webhook
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+webhooks:
+  # A pod that asks for RDMA must not start without it. No other pod comes here.
+  - name: pods.railyard.dev
+    failurePolicy: Fail
+    sideEffects: None
+    admissionReviewVersions: [v1]
+    clientConfig: {service: {{ merge (dict "path" "/pods") $service | toJson }}}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: asks-for-rdma
+        expression: >-
+          {{ toJson $labels }}.exists(key, !(object.metadata.?labels[?key].orValue("") in ["", "false"])) ||
+          object.metadata.?annotations[?"railyard.dev/claims"].hasValue() ||
+          (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+            c.?resources.?limits.orValue({}).exists(name, name in {{ toJson $resources }}))
+      - name: is-not-a-mirror-pod
+        expression: '!object.metadata.?annotations[?"kubernetes.io/config.mirror"].hasValue()'
+---
+# These only tell people early, so they let everything pass while the controller is away.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: railyard-webhook
+  labels: {{- include "railyard.labels" . | nindent 4 }}
+webhooks:
+  {{- $ours := `.orValue([]).exists(c, c.?opaque.?driver.orValue("") == "rdma.railyard.dev")` }}
+  {{- range list
+    (list "objects" "railyard.dev" "v1alpha1" "alignedclaimtemplates, rdmanetworks, rdmanodepolicies" "true")
+    (list "claims" "resource.k8s.io" "v1" "resourceclaims" (print "object.spec.?devices.?config" $ours))
+    (list "templates" "resource.k8s.io" "v1" "resourceclaimtemplates" (print "object.spec.?spec.?devices.?config" $ours))
+    (list "classes" "resource.k8s.io" "v1" "deviceclasses" (print "object.spec.?config" $ours)) }}
+  - name: {{ index . 0 }}.railyard.dev
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    sideEffects: None
+    admissionReviewVersions: [v1]
+    clientConfig: {service: {{ merge (dict "path" "/validate") $service | toJson }}}
+    rules:
+      - {apiGroups: [{{ index . 1 }}], apiVersions: [{{ index . 2 }}], operations: [CREATE, UPDATE], resources: [{{ index . 3 }}]}
+    matchConditions:
+      - {name: has-a-new-spec, expression: "oldObject == null || object.spec != oldObject.spec"}
+      - {name: concerns-railyard, expression: {{ index . 4 | quote }}}
+  {{- end }}

@@ -1,0 +1,47 @@
+package programs
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+)
+
+// operators are the projects whose objects the examples have, and where their modules keep the CRDs.
+var operators = []struct {
+	module, sum string
+	crds        []string
+}{
+	{"sigs.k8s.io/kueue@v0.17.8", "h1:2plH0epVaDAFAAIUZnyr56lEJcB9qKEXXpuzVe0BIRE=", []string{
+		"config/components/crd/bases/kueue.x-k8s.io_clusterqueues.yaml", "config/components/crd/bases/kueue.x-k8s.io_localqueues.yaml",
+		"config/components/crd/bases/kueue.x-k8s.io_resourceflavors.yaml",
+	}},
+	{"github.com/kubeflow/mpi-operator@v0.8.2", "h1:7PVtV31iX3LSVW0BqRQ64w/NYNfAgP86Bmua2OEi5lg=", []string{"manifests/base/kubeflow.org_mpijobs.yaml"}},
+	{"github.com/kubeflow/training-operator@v1.9.4", "h1:MjYXzeaHGBmF47BlhCo6+Mb7ypHrVfO6vsys1ZHF56A=", []string{"manifests/base/crds/kubeflow.org_pytorchjobs.yaml"}},
+}
+
+// OperatorCRDs returns the paths of the CRDs of Kueue, the MPI operator and the training operator.
+func (s *Store) OperatorCRDs(ctx context.Context) ([]string, error) {
+	var paths []string
+	for _, operator := range operators {
+		var module struct{ Dir, Sum string }
+		download := exec.CommandContext(ctx, "go", "mod", "download", "-json", operator.module)
+		// Outside the checkout, it leaves go.sum alone.
+		download.Dir = s.Cache
+		output, err := download.Output()
+		if err == nil {
+			err = json.Unmarshal(output, &module)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("download %s: %w\n%s", operator.module, err, output)
+		}
+		if module.Sum != operator.sum {
+			return nil, fmt.Errorf("%s has the checksum %s, and should have %s", operator.module, module.Sum, operator.sum)
+		}
+		for _, crd := range operator.crds {
+			paths = append(paths, filepath.Join(module.Dir, crd))
+		}
+	}
+	return paths, nil
+}

@@ -1,0 +1,51 @@
+package controller
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/attribute"
+	"railyard.dev/railyard/internal/workload"
+)
+
+func cacheOptions() cache.Options {
+	return cache.Options{
+		DefaultTransform: trim,
+		ByObject:         map[client.Object]cache.ByObject{&corev1.Pod{}: {Label: labels.SelectorFromSet(labels.Set{workload.KeyClaims: "true"})}},
+	}
+}
+
+// trim drops what no reconciler reads, as the cache holds every claim, node and slice.
+func trim(item any) (any, error) {
+	if object, ok := item.(client.Object); ok {
+		object.SetManagedFields(nil)
+	}
+	switch object := item.(type) {
+	case *corev1.Node:
+		object.Annotations, object.Status = nil, corev1.NodeStatus{}
+	case *corev1.Pod:
+		object.Spec.InitContainers, object.Spec.Containers, object.Spec.Volumes = nil, nil, nil
+		object.Status = corev1.PodStatus{Phase: object.Status.Phase}
+	case *resourceapi.ResourceClaimTemplate:
+		object.Spec = resourceapi.ResourceClaimTemplateSpec{}
+	case *resourceapi.ResourceClaim:
+		object.Spec = resourceapi.ResourceClaimSpec{}
+		for i := range object.Status.Devices {
+			object.Status.Devices[i].Data, object.Status.Devices[i].NetworkData = nil, nil
+		}
+	case *resourceapi.ResourceSlice:
+		// What is left is the pairs, and what may be their GPUs.
+		needed := attribute.PCIBusID
+		if object.Spec.Driver == v1alpha1.DriverName {
+			needed = attribute.Distance
+		}
+		object.Spec.Devices = slices.Clone(slices.DeleteFunc(object.Spec.Devices, func(d resourceapi.Device) bool { return attribute.Text(d, needed) == "" }))
+	}
+	return item, nil
+}

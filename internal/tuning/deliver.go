@@ -1,0 +1,85 @@
+package tuning
+
+import (
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+
+	"railyard.dev/railyard/api/v1alpha1"
+)
+
+// library says where one library reads its settings.
+type library struct {
+	prefixes []string
+	files    []string
+	// fileVariable makes it read a file of the user's.
+	fileVariable string
+	// longestLine is the most that its parser reads whole.
+	longestLine int
+}
+
+var libraries = []library{
+	{[]string{"NCCL_", "RCCL_"}, []string{"/etc/nccl.conf", "/etc/rccl.conf"}, "NCCL_CONF_FILE", 1023},
+	{[]string{"UCX_"}, []string{"/etc/ucx/ucx.conf"}, "UCX_CONFIG_DIR", 198},
+	{[]string{"FI_"}, []string{"/etc/libfabric.conf"}, "", 2046},
+}
+
+// Settings are what a container is given. Processes that sshd starts have only the files.
+type Settings struct {
+	Env   []v1alpha1.Variable
+	Files []File
+}
+
+// File is a configuration file in the container.
+type File struct{ Path, Text string }
+
+// Settings leaves what the container sets as it is, and puts that into the files too.
+func (c Container) Settings() Settings {
+	wanted := c.wanted()
+	if _, fixed := c.own("UCX_IB_GID_INDEX"); fixed {
+		// UCX refuses the two together.
+		wanted = slices.DeleteFunc(wanted, func(v v1alpha1.Variable) bool { return v.Name == "UCX_IB_ROCE_SUBNETS" })
+	}
+	var s Settings
+	for _, l := range libraries {
+		// A variable would override whatever the user's file says.
+		if _, named := c.own(l.fileVariable); named || slices.ContainsFunc(l.files, c.Mounted) {
+			continue
+		}
+		var text strings.Builder
+		for _, v := range wanted {
+			if !slices.ContainsFunc(l.prefixes, func(prefix string) bool { return strings.HasPrefix(v.Name, prefix) }) {
+				continue
+			}
+			value, isOwn := c.own(v.Name)
+			if !isOwn {
+				value, s.Env = v.Value, append(s.Env, v)
+			}
+			// These files have no quoting, so what is not one line stays out.
+			if line := v.Name + "=" + value; len(line) <= l.longestLine && !strings.ContainsFunc(line, unicode.IsControl) {
+				text.WriteString(line + "\n")
+			}
+		}
+		for _, file := range l.files {
+			if text.Len() > 0 {
+				s.Files = append(s.Files, File{file, text.String()})
+			}
+		}
+	}
+	return s
+}
+
+func (c Container) own(name string) (string, bool) {
+	for _, variable := range slices.Backward(c.Env) {
+		if value, ok := strings.CutPrefix(variable, name+"="); ok && name != "" {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+// Mounted reports whether the container has a mount at a path, or above it.
+func (c Container) Mounted(target string) bool {
+	return slices.ContainsFunc(c.Mounts, func(mount string) bool { return strings.HasPrefix(target+"/", path.Clean("/"+mount)+"/") })
+}

@@ -1,0 +1,144 @@
+// Package tuning works out the settings of NCCL, RCCL, UCX and libfabric for
+// one container, from all of its devices. It is pure.
+package tuning
+
+import (
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/podinfo"
+)
+
+// Profile is what a NIC's network asks of the libraries. Claim records store it.
+type Profile struct {
+	TrafficClass *int32              `json:"trafficClass,omitempty"`
+	ServiceLevel *int32              `json:"serviceLevel,omitempty"`
+	NCCL         []v1alpha1.Variable `json:"nccl,omitempty"`
+}
+
+// NIC is one of a container's.
+type NIC struct {
+	podinfo.NIC
+
+	Profile Profile
+	// Addresses are those that are known before the links are attached.
+	Addresses []netip.Addr
+	// Advertised is set if a router will give it an IPv6 address.
+	Advertised bool
+	// SharedTable is set if its GID table has others' addresses too.
+	SharedTable bool
+}
+
+// Container is all that decides one container's settings.
+type Container struct {
+	NICs []NIC
+	// TCPInterfaces carry the pod's ordinary traffic.
+	TCPInterfaces []string
+	// TopologyFile is a path in the container, or empty.
+	TopologyFile string
+	// Env and Mounts are the container's own: NAME=value, and paths in it.
+	Env, Mounts []string
+}
+
+// variables keeps the first value of each name.
+type variables []v1alpha1.Variable
+
+func (v *variables) set(name, value string) {
+	if value != "" && !slices.ContainsFunc(*v, func(other v1alpha1.Variable) bool { return other.Name == name }) {
+		*v = append(*v, v1alpha1.Variable{Name: name, Value: value})
+	}
+}
+
+func (v *variables) setNumber(value *int32, names ...string) {
+	for _, name := range names {
+		if value != nil {
+			v.set(name, strconv.Itoa(int(*value)))
+		}
+	}
+}
+
+// wanted returns the settings as they would be if the container had none of its own.
+func (c Container) wanted() variables {
+	compute := slices.DeleteFunc(slices.Clone(c.NICs), func(n NIC) bool { return n.Role != string(v1alpha1.RoleCompute) })
+	if len(compute) == 0 {
+		return nil
+	}
+	var v variables
+	v.setDevices(compute, c.TCPInterfaces)
+	for _, nic := range compute {
+		for _, variable := range nic.Profile.NCCL {
+			v.set(variable.Name, variable.Value)
+		}
+		v.setNumber(nic.Profile.TrafficClass, "NCCL_IB_TC", "UCX_IB_TRAFFIC_CLASS")
+		v.setNumber(nic.Profile.ServiceLevel, "NCCL_IB_SL", "UCX_IB_SL")
+	}
+	v.setAddresses(slices.DeleteFunc(compute, func(n NIC) bool { return n.LinkLayer != string(v1alpha1.LinkLayerRoCE) }))
+	v.set("NCCL_TOPO_FILE", c.TopologyFile)
+	return v
+}
+
+func (v *variables) setDevices(compute []NIC, tcpInterfaces []string) {
+	var hcas, efas, ports []string
+	for _, nic := range compute {
+		for _, device := range nic.RDMADevices {
+			if nic.LinkLayer == string(v1alpha1.LinkLayerEFA) {
+				efas = append(efas, device.Name)
+			} else {
+				hcas = append(hcas, device.Name)
+			}
+			for _, port := range device.Ports {
+				ports = append(ports, device.Name+":"+strconv.Itoa(port))
+			}
+		}
+	}
+	if len(hcas) > 0 {
+		// Without the sign, mlx5_1 would select mlx5_10 too.
+		v.set("NCCL_IB_HCA", "="+strings.Join(hcas, ","))
+	}
+	v.set("UCX_NET_DEVICES", strings.Join(slices.Concat(ports, tcpInterfaces), ","))
+	v.set("FI_EFA_IFACE", strings.Join(efas, ","))
+	if len(hcas) == 1 {
+		// It takes one name. Of several, libfabric finds those whose nodes the container has.
+		v.set("FI_VERBS_DEVICE_NAME", hcas[0])
+	}
+}
+
+// setAddresses steers the choice of a GID, whose index differs from NIC to NIC.
+func (v *variables) setAddresses(roce []NIC) {
+	all := func(has func(NIC) bool) bool {
+		return len(roce) > 0 && !slices.ContainsFunc(roce, func(n NIC) bool { return !has(n) })
+	}
+	inFamily := netip.Addr.Is4
+	hasFamily := func(n NIC) bool { return slices.ContainsFunc(n.Addresses, inFamily) }
+	if !all(hasFamily) {
+		if inFamily = netip.Addr.Is6; all(func(n NIC) bool { return n.Advertised || hasFamily(n) }) {
+			v.set("NCCL_IB_ADDR_FAMILY", "AF_INET6")
+		}
+	}
+	// These filters apply to every NIC, so each must have an address that passes.
+	if !all(hasFamily) || !slices.ContainsFunc(roce, func(n NIC) bool { return n.SharedTable }) {
+		return
+	}
+	var cover netip.Prefix
+	var own []string
+	for _, nic := range roce {
+		for _, address := range slices.DeleteFunc(slices.Clone(nic.Addresses), func(a netip.Addr) bool { return !inFamily(a) }) {
+			single := netip.PrefixFrom(address, address.BitLen())
+			own = append(own, single.String())
+			if !cover.IsValid() {
+				cover = single
+			}
+			for !cover.Contains(address) {
+				cover = netip.PrefixFrom(cover.Addr(), cover.Bits()-1).Masked()
+			}
+		}
+	}
+	v.set("UCX_IB_ROCE_SUBNETS", strings.Join(own, ","))
+	if cover.Bits() > 0 {
+		// NCCL takes only one prefix.
+		v.set("NCCL_IB_ADDR_RANGE", cover.String())
+	}
+}
