@@ -17,7 +17,7 @@ import (
 
 func TestWorkloadGroups(t *testing.T) {
 	c := start(t, lab.Options{
-		Machine: testenv.Machine(t, "dgx-a100").WithVFs(2), MoreNodes: 3,
+		Machine: testenv.Machine(t, "dgx-a100").WithVFs(8), MoreNodes: 3,
 		Values: []string{"workloads.convertGPURequests=true", "controller.groupTimeout=8s"},
 	})
 	c.scenario("a GPU request becomes an aligned claim, under the class's quota", convertedRequest)
@@ -25,9 +25,9 @@ func TestWorkloadGroups(t *testing.T) {
 	c.scenario("two groups that want the same pairs", twoGroups)
 	c.scenario("rails are chosen again if no pod is placed", replanned)
 	c.scenario("mixed sizes", func(c cluster) {
-		c.apply(worker("small", "job", 2, 1), worker("large", "job", 2, 2))
-		c.wantEvent("small", "RDMAGroupRefused", "has 1 GPUs", "has 2 GPUs")
-		c.kubectl("delete", "pod", "small", "large")
+		// A gate such as Kueue's keeps the first from being planned alone.
+		c.apply(worker("small", "job", 2, 2, "schedulingGates: [{name: example.com/queue}]"), worker("large", "job", 2, 4))
+		c.wantEvent("large", "RDMAGroupRefused", "small has 2 GPUs", "large has 4 GPUs")
 	})
 	c.scenario("within one block", withinABlock)
 	c.scenario("the examples", examples)

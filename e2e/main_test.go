@@ -99,6 +99,8 @@ func (c cluster) scenario(name string, run func(c cluster)) {
 func (c cluster) describeNode() (lines []string, err error) {
 	err = c.lab.Enter(func() error {
 		lines, err = testenv.DescribeNetwork()
+		// The cluster's own network changes when the controller's pod is replaced.
+		lines = slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, " veth") || strings.Contains(line, " 10.244.") })
 		for _, pattern := range []string{lab.CDIDir + "/*", pluginDir + "/claims/*", pluginDir + "/netns/*", pluginDir + "/containers/*", pluginDir + "/dra-device-metadata/*"} {
 			paths, _ := filepath.Glob(pattern)
 			lines = append(lines, paths...)

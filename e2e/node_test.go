@@ -84,6 +84,10 @@ func topologyFiles(c cluster) {
 	write(valid)
 	c.wantPairs(crossed...)
 
+	c.apply(aligned("one", "gpus: 1"), pod("p", "one"))
+	wantSettings(c, "p", "NCCL_TOPO_FILE,FI_EFA_IFACE", "/var/run/railyard/topology.xml", "efa_3")
+	testenv.Equal(c, "the container's topology file", valid, c.kubectl("exec", "p", "--", "probe", "-cat=/var/run/railyard/topology.xml"))
+
 	write(strings.Replace(valid, "0000:20:02.0", "gpu2", 1))
 	c.wantNodeStatus("False", "InvalidTopologyFile", topologyFile, "line 3", "busid", "lspci -D", "last valid configuration")
 	c.wantPairs(crossed...)
