@@ -50,7 +50,7 @@ lint: ## Run golangci-lint, go vet and helm lint
 	$(TOOL) golangci-lint run
 	go vet -tags=guests ./...
 	GOOS=darwin go vet ./cmd/kubectl-rdma ./e2e/cmd/demo
-	go run ./e2e/cmd/program helm lint --strict $(CHART)
+	go run ./e2e/cmd/program helm lint --strict $(CHART) --set openshift=true
 
 generate: ## Write the CRDs, the DeviceClasses, docs/devices.md and the deep-copy code
 	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=$(CHART)/crds

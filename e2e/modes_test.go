@@ -180,6 +180,8 @@ func TestAlphaGates(t *testing.T) {
 		testenv.Equal(c, "nodes", 9, len(nodeNames(c.inside("p"))))
 		running := c.running("p")
 		testenv.Equal(c, "served by the scheduler, and not the webhook", true, running.Status.ExtendedResourceClaimStatus != nil && running.Spec.ResourceClaims == nil)
+		// Kubernetes 1.34 never releases such a claim if it is deleted before its pod.
+		c.kubectl("delete", "pod", "p")
 	})
 	c.scenario("a shared NIC is one device", func(c cluster) {
 		eventuallyEqual(c, "devices: 8 pairs, 10 NICs and the host", 19, func() (int, error) {

@@ -1,12 +1,14 @@
 package publish_test
 
 import (
+	"fmt"
 	"maps"
 	"path"
 	"slices"
 	"strconv"
 	"testing"
 
+	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"railyard.dev/railyard/api/v1alpha1"
@@ -194,6 +196,27 @@ func TestAPlainEthernetNICIsPublishedOnlyWithSoftRoCE(t *testing.T) {
 	testenv.Equal(t, "with it", []string{"pair Exclusive " + theNIC}, summary(publish.NewOffer(node).Devices))
 	node.SoftRoCELacks = "no NRI"
 	testenv.Equal(t, "on a node that lacks something", v1alpha1.Withheld{Device: theNIC, Reason: "SoftRoCEUnavailable", Message: "no NRI"}, publish.NewOffer(node).Withheld[0])
+}
+
+func TestATicketTellsNothingOfItsGPUAndEveryDeviceHasTheNodesPlace(t *testing.T) {
+	m := oneRail(0)
+	sysfs := m.Sysfs()
+	sysfs.Write(path.Join(m.NICs[0].Dir(), "infiniband_verbs/uverbs0/abi_version"), "6")
+	node := nodeOf(t, sysfs)
+	node.Policy.GPUSource, node.Policy.Locality = v1alpha1.GPUSourceDevicePlugin, policy.Locality{Block: "b", Island: "i"}
+	devices := publish.NewOffer(node).Devices
+	testenv.Equal(t, "a ticket's attributes", []resourceapi.QualifiedName{"block", "island", "linkLayer", "mode", "role", "type"}, slices.Sorted(maps.Keys(devices[0].Attributes())))
+	plain := devices[1].Attributes()
+	testenv.Equal(t, "a plain device's", "i mlx5_core 6", fmt.Sprint(*plain["island"].StringValue, " ", *plain["driver"].StringValue, " ", *plain["abiVersion"].IntValue))
+}
+
+func TestHostSlotsStayAheadOfTheirUse(t *testing.T) {
+	node := nodeOf(t, oneRail(1).Sysfs())
+	node.Settings = publish.DefaultSettings()
+	for claims, want := range map[int]int{0: 4, 1: 4, 2: 8, 110: 256} {
+		node.HostClaims = claims
+		testenv.Equal(t, fmt.Sprint("slots with ", claims, " in use"), want, len(publish.NewOffer(node).Devices)-1)
+	}
 }
 
 func TestANICThatServesSeveralGPUsIsNotExclusive(t *testing.T) {

@@ -98,7 +98,7 @@ func TestAPairCarriesItsGPUsAddressAndItsWindow(t *testing.T) {
 		"type": text("pair"), "linkLayer": text("RoCE"), "mode": text("Shared"), "role": text("Compute"), "distance": text("NODE"),
 		"resource.kubernetes.io/pciBusID": text("0009:01:00.0"), "pfAddress": text("0002:01:00.0"), "pfName": text("ens2"),
 		"rdmaDevices": text("mlx5_2,mlx5_3"), "rail": number(2), "pairIndex": number(1), "pairCount": number(4),
-		"before1": yes, "after1": yes, "after2": yes,
+		"driver": text("mlx5_core"), "abiVersion": number(0), "before1": yes, "after1": yes, "after2": yes,
 	}, publish.NewOffer(nodeOf(t, testenv.Machine(t, "gb200").Sysfs())).Devices[1].Attributes())
 }
 

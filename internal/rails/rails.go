@@ -66,39 +66,68 @@ func (c Choice) need() (need Counts) {
 	return need
 }
 
-// room is how many pods fit on a node, once some pairs are taken.
-func room(free, need, taken Counts, times int) int {
+// room is how many pods fit on a node.
+func room(free, need Counts) int {
 	fits := 1 << 16
 	for rail, count := range need {
 		if count > 0 {
-			fits = min(fits, max(0, free.at(rail)-times*taken.at(rail))/count)
+			fits = min(fits, max(0, free.at(rail))/count)
 		}
 	}
 	return fits
 }
 
-// spare is how many more pods than its own a group has room for, if the others land where they hurt it most.
-func (g Group) spare(others []Group) int {
-	need, total := g.Choice.need(), -g.Pods
-	for _, node := range g.Nodes {
-		if node.Place == g.Choice.Place {
-			total += room(node.Free, need, nil, 0)
-		}
+// rival is a promised group, as it bears on another.
+type rival struct {
+	Group
+
+	need Counts
+	// weight is the most places of the other group that one of its pods can cost, and harm the sum over nodes.
+	weight, harm int
+}
+
+// landing is the most of its pods that can land on a node.
+func (r rival) landing(name string) int {
+	if node, ok := r.Nodes[name]; ok && node.Place == r.Choice.Place {
+		return min(r.Pods, room(node.Free, r.need))
 	}
-	for _, other := range others {
-		var losses []int
-		theirs := other.Choice.need()
-		for name, node := range g.Nodes {
-			if shared, ok := other.Nodes[name]; ok && node.Place == g.Choice.Place && shared.Place == other.Choice.Place {
-				losses = append(losses, room(node.Free, need, nil, 0)-room(node.Free, need, theirs, min(other.Pods, room(shared.Free, theirs, nil, 0))))
+	return 0
+}
+
+// spare is how many more pods than its own a group has room for, at the least, wherever the others land.
+// What they cost it is bounded both by what each node can lose, and by what each of their pods can take.
+func (g Group) spare(others []Group) int {
+	need, rivals := g.Choice.need(), make([]rival, len(others))
+	for i, other := range others {
+		rivals[i] = rival{Group: other, need: other.Choice.need()}
+		for rail, count := range need {
+			if count > 0 {
+				rivals[i].weight = max(rivals[i].weight, (rivals[i].need.at(rail)+count-1)/count)
 			}
 		}
-		slices.Sort(losses)
-		for _, loss := range losses[max(0, len(losses)-other.Pods):] {
-			total -= loss
+	}
+	var places, byNodes, byPods int
+	for name, node := range g.Nodes {
+		if node.Place != g.Choice.Place {
+			continue
+		}
+		left := slices.Clone(node.Free)
+		for _, r := range rivals {
+			landing := r.landing(name)
+			for rail := range left {
+				left[rail] -= landing * r.need.at(rail)
+			}
+		}
+		loss := room(node.Free, need) - room(left, need)
+		places, byNodes = places+room(node.Free, need), byNodes+loss
+		for i, r := range rivals {
+			rivals[i].harm += min(loss, r.landing(name)*r.weight)
 		}
 	}
-	return total
+	for _, r := range rivals {
+		byPods += min(r.harm, r.Pods*r.weight)
+	}
+	return places - min(byNodes, byPods) - g.Pods
 }
 
 // search finds the choice that leaves the scheduler the most nodes to pick from.
@@ -168,7 +197,7 @@ func (s *search) extend(choice Choice, from int, nodes []Counts) {
 		var fitting []Counts
 		need, spare := longer.need(), -s.group.Pods
 		for _, free := range nodes {
-			if fits := room(free, need, nil, 0); fits > 0 {
+			if fits := room(free, need); fits > 0 {
 				fitting, spare = append(fitting, free), spare+fits
 			}
 		}

@@ -1,0 +1,35 @@
+//go:build linux
+
+package hook_test
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/fstest"
+
+	"railyard.dev/railyard/internal/hook"
+	"railyard.dev/railyard/internal/testenv"
+)
+
+func TestTheImagesOwnLinesAreKeptAndItsLinksLeadNowhere(t *testing.T) {
+	dir := t.TempDir()
+	file := func(text string) *fstest.MapFile { return &fstest.MapFile{Data: []byte(text)} }
+	testenv.Check(t, os.CopyFS(dir, fstest.MapFS{
+		"secret": file("the host's"), "config.json": file(`{"root": {"path": "rootfs"}}`),
+		"ours/etc/a": file("A=ours\nB=ours\n"), "rootfs/etc/a": file("A=image\r\n[Grace]\r\nB=grace"),
+		"ours/etc/link": file("A=ours\n"), "rootfs/etc/link": {Data: []byte("../../secret"), Mode: fs.ModeSymlink},
+		"ours/etc/pipe": file("A=ours\n"), "ours/etc/absent": file("A=ours\n"),
+	}))
+	testenv.Check(t, syscall.Mkfifo(filepath.Join(dir, "rootfs/etc/pipe"), 0o600))
+	testenv.Check(t, hook.MergeImageFiles(filepath.Join(dir, "ours"), strings.NewReader(fmt.Sprintf(`{"bundle": %q}`, dir))))
+	for name, want := range map[string]string{"a": "B=ours\nA=image\r\n[Grace]\r\nB=grace", "link": "A=ours\n", "pipe": "A=ours\n", "absent": "A=ours\n"} {
+		got, err := os.ReadFile(filepath.Join(dir, "ours/etc", name))
+		testenv.Check(t, err)
+		testenv.Equal(t, name, want, string(got))
+	}
+}
