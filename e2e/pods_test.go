@@ -44,7 +44,7 @@ func wantOwnPairs(c cluster, seen report.Report, gpus int) {
 	}
 	slices.SortFunc(wantNodes, func(a, b report.Node) int { return strings.Compare(a.Name, b.Name) })
 	testenv.Equal(c, "GPUs", gpus, len(wantDevices))
-	testenv.Equal(c, "devices", wantDevices, devices)
+	testenv.Equal(c, "devices", wantDevices, slices.Sorted(slices.Values(devices)))
 	testenv.Equal(c, "nodes", wantNodes, seen.Nodes)
 	testenv.Equal(c, "interfaces", slices.Sorted(slices.Values(wantLinks)), linksUp(seen))
 	testenv.Equal(c, "user and capabilities", "65532 0000000000000000", fmt.Sprint(seen.UID, " ", seen.Capabilities))

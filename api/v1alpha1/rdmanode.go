@@ -104,6 +104,14 @@ type GPUStatus struct {
 	// +optional
 	// +listType=atomic
 	Paired []string `json:"paired,omitempty"`
+	// Nearest holds every NIC at NearestDistance, whatever its role.
+	// +optional
+	// +listType=atomic
+	Nearest []string `json:"nearest,omitempty"`
+	// +optional
+	NearestDistance Distance `json:"nearestDistance,omitempty"`
+	// +optional
+	Location Location `json:"location,omitzero"`
 
 	// Missing is set for a GPU that was seen before and has left the bus.
 	// +optional
@@ -144,6 +152,15 @@ type NICStatus struct {
 	// +optional
 	VFs int32 `json:"vfs,omitempty"`
 
+	// GUIDs are those of its InfiniBand ports, and then of its VFs'. Partitions list them.
+	// +optional
+	// +listType=atomic
+	GUIDs []string `json:"guids,omitempty"`
+	// Fault is the reason while it is unhealthy.
+	// +optional
+	Fault string `json:"fault,omitempty"`
+	// +optional
+	Location Location `json:"location,omitzero"`
 	// Policy names the RDMANodePolicy whose rule selected the NIC.
 	// +optional
 	Policy string `json:"policy,omitempty"`
@@ -155,6 +172,19 @@ type NICStatus struct {
 	// Provisioning is set if the policy asks for a number of VFs or an MTU.
 	// +optional
 	Provisioning *Provisioning `json:"provisioning,omitempty"`
+}
+
+// Location is a device's place in the PCIe tree.
+type Location struct {
+	// +optional
+	NUMANode *int32 `json:"numaNode,omitempty"`
+	// Root is absent where a topology file overrides sysfs.
+	// +optional
+	Root string `json:"root,omitempty"`
+	// Switches lead down from the root.
+	// +optional
+	// +listType=atomic
+	Switches []string `json:"switches,omitempty"`
 }
 
 // ProvisioningState says how far a NIC is from what its policy asks.

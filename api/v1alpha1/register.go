@@ -13,6 +13,12 @@ const DriverName = "rdma.railyard.dev"
 // carries. When it is false, its message names the cause and the fix.
 const ConditionReady = "Ready"
 
+// ConditionHealthy is that of an entry in a claim's status.devices.
+const ConditionHealthy = "Healthy"
+
+// TaintUnhealthy is the key of the taint on unhealthy devices. Its value is the reason.
+const TaintUnhealthy = DriverName + "/unhealthy"
+
 // ConditionContainerSettings is an RDMANode's. It says whether containers get
 // their NCCL settings and their limit on locked memory.
 const ConditionContainerSettings = "ContainerSettings"

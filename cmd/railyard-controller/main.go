@@ -25,6 +25,8 @@ func main() {
 	cmd.Flags().IntVar(&o.WebhookPort, "webhook-port", 9443, "the `PORT` on which the webhooks are served")
 	cmd.Flags().StringVar(&o.Workloads, "workloads", "{}", "which labels and resources of pods become claims, as `JSON` like the chart's value workloads")
 	cmd.Flags().DurationVar(&o.GroupTimeout, "group-timeout", 2*time.Minute, "how long a group keeps its rails while none of its pods is placed")
+	cmd.Flags().StringVar(&o.MetricsAddress, "metrics-address", ":8080", "where /metrics is served, or empty for nowhere")
+	cmd.Flags().BoolVar(&o.Evict, "evict-unhealthy", false, "evict pods whose devices are unhealthy")
 	log.SetLogger(klog.Background())
 	daemon.Main(cmd, func(ctx context.Context, config *rest.Config) error { return controller.Run(ctx, o, config) })
 }

@@ -12,14 +12,15 @@ import (
 	"k8s.io/client-go/rest"
 
 	"railyard.dev/railyard/internal/daemon"
+	"railyard.dev/railyard/internal/health"
 	"railyard.dev/railyard/internal/plugin"
 	"railyard.dev/railyard/internal/publish"
 )
 
 func main() {
 	cmd := &cobra.Command{Use: "railyard-plugin", Short: "Publish a node's RDMA NICs, and give them to pods"}
-	o := plugin.Options{Settings: publish.DefaultSettings()}
-	flags := cmd.Flags()
+	o := plugin.Options{Settings: publish.DefaultSettings(), Health: health.DefaultThresholds()}
+	flags := cmd.PersistentFlags()
 	flags.StringVar(&o.NodeName, "node-name", os.Getenv("NODE_NAME"), "the `NAME` of this Node")
 	flags.StringVar(&o.Sysfs, "sysfs", "/sys", "the host's sysfs `DIR`")
 	flags.StringVar(&o.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root `DIR`")
@@ -37,5 +38,17 @@ func main() {
 	flags.IntVar(&o.Settings.SharedSlots, "shared-slots", o.Settings.SharedSlots, "plain devices per Shared NIC, in a cluster without consumable capacity")
 	flags.IntVar(&o.Settings.HostSlots, "host-slots", o.Settings.HostSlots, "the least number of host devices per node, in a cluster without consumable capacity")
 
+	flags.StringVar(&o.MetricsAddress, "metrics-address", ":9748", "where /metrics is served, or empty for nowhere")
+	flags.DurationVar(&o.Health.StableTime, "stable-time", o.Health.StableTime, "how long a port must be well before it takes claims again")
+	flags.DurationVar(&o.Health.Window, "fault-window", o.Health.Window, "the time within which drops and errors are counted")
+	flags.Uint64Var(&o.Health.Flaps, "max-flaps", o.Health.Flaps, "the drops of a link that make it unhealthy, or 0 for any number")
+	flags.Uint64Var(&o.Health.Errors, "max-errors", o.Health.Errors, "the errors that make a port unhealthy, or 0 for any number")
+	flags.BoolVar(&o.Health.SlowLinks, "fault-slow-links", o.Health.SlowLinks, "take a rail that is slower than its peers for unhealthy")
+	flags.BoolVar(&o.Health.NarrowedPCIe, "fault-narrowed-pcie", o.Health.NarrowedPCIe, "take a NIC whose PCIe link has lost lanes for unhealthy")
+	cmd.CompletionOptions.DisableDefaultCmd = true
+	cmd.AddCommand(&cobra.Command{
+		Use: "capture", Short: "Write a capture from the running plugin to standard output", Args: cobra.NoArgs, SilenceUsage: true,
+		RunE: func(cmd *cobra.Command, _ []string) error { return plugin.Capture(cmd.Context(), o, os.Stdout) },
+	})
 	daemon.Main(cmd, func(ctx context.Context, config *rest.Config) error { return plugin.Run(ctx, o, config) })
 }

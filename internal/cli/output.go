@@ -19,6 +19,8 @@ const (
 	formatText = "text"
 	formatJSON = "json"
 	formatYAML = "yaml"
+	formatWide = "wide"
+	formatSVG  = "svg"
 )
 
 // format is the value of --output.
@@ -31,7 +33,15 @@ type format struct {
 func addFormatFlag(cmd *cobra.Command, allowed ...string) *format {
 	f := &format{value: allowed[0], allowed: allowed}
 	cmd.Flags().VarP(f, "output", "o", "output format: "+strings.Join(allowed, ", "))
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp))
 	return f
+}
+
+func (f *format) isText() bool { return f.value == formatText || f.value == formatWide }
+
+// nodeList is the output for several nodes.
+type nodeList[T any] struct {
+	Nodes []T `json:"nodes"`
 }
 
 func (f *format) String() string { return f.value }
@@ -106,6 +116,6 @@ func printWithheld(table io.Writer, all []v1alpha1.Withheld) {
 		fmt.Fprintln(table, "\nWithheld")
 	}
 	for _, withheld := range all {
-		fmt.Fprintf(table, "  %s\t%s\t%s\n", withheld.Device, withheld.Reason, withheld.Message)
+		fmt.Fprintf(table, "  %s\t%s\t%s\n", plain(withheld.Device), plain(withheld.Reason), plain(withheld.Message))
 	}
 }

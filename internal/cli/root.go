@@ -12,11 +12,13 @@ func NewCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "kubectl-rdma",
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl rdma"},
-		Short:         "See how Railyard pairs GPUs with RDMA NICs, and try claims without a cluster",
+		Short:         "See how GPUs are paired with RDMA NICs, find what is wrong, and try claims without a cluster",
 		Version:       version.Number,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newTopologyCommand(), newSlicesCommand(), newRenderCommand(), newSimulateCommand())
+	to := addConnectionFlags(root)
+	root.AddCommand(newTopologyCommand(to), newStatusCommand(to), newExplainCommand(to), newDoctorCommand(to), newCaptureCommand(to), newTestCommand(to),
+		newSlicesCommand(), newRenderCommand(), newSimulateCommand())
 	return root
 }

@@ -61,11 +61,11 @@ func (o *simulateOptions) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	offer, err := o.source.offer(cmd, policies)
+	loaded, err := o.source.load(cmd, policies)
 	if err != nil {
 		return err
 	}
-	s := newSimulation(offer)
+	s := newSimulation(loaded.Offer)
 	if err := s.occupy(o.busy); err != nil {
 		return err
 	}

@@ -25,11 +25,14 @@ func newSlicesCommand() *cobra.Command {
 		if len(validation.IsDNS1123Subdomain(*node)) > 0 {
 			return fmt.Errorf("--node %q is not a node name: use up to 253 lower-case letters, digits, '-' and '.'", *node)
 		}
-		offer, err := machine.offer(cmd, nil)
+		loaded, err := machine.load(cmd, nil)
 		if err != nil {
 			return err
 		}
-		return encode(cmd.OutOrStdout(), output, newList(publish.Slices(*node, offer.Devices)))
+		if machine.captured != nil && !cmd.Flags().Changed("node") {
+			*node = machine.captured.Name
+		}
+		return encode(cmd.OutOrStdout(), output, newList(publish.Slices(*node, loaded.Offer.Devices)))
 	}
 	return cmd
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/capture"
+	"railyard.dev/railyard/internal/doctor"
 	"railyard.dev/railyard/internal/machine"
 	"railyard.dev/railyard/internal/policy"
 	"railyard.dev/railyard/internal/publish"
@@ -29,6 +32,10 @@ type source struct {
 	topologyFile string
 	policyFiles  []string
 	nodeLabels   map[string]string
+	// capture is a path, which archive stands in for if it is set. captured is what either held.
+	capture  string
+	archive  io.Reader
+	captured *capture.Node
 }
 
 func addSourceFlags(cmd *cobra.Command) *source {
@@ -40,48 +47,70 @@ func addSourceFlags(cmd *cobra.Command) *source {
 	flags := cmd.Flags()
 	flags.StringVar(&s.sysfs, "sysfs", "", "read the machine from `DIR`, which is /sys or a copy of it")
 	flags.StringVar(&s.machine, "machine", "", "use the built-in machine `NAME`: "+strings.Join(names, ", "))
+	flags.StringVar(&s.capture, "capture", "", "read the machine from a `FILE` that kubectl rdma capture wrote")
 	flags.IntVar(&s.vfs, "vfs", 0, "give each NIC of the built-in machine `N` VFs")
 	flags.StringSliceVar(&s.down, "down", nil, "treat these `NICS` as down, by PCI address or RDMA device name")
 	flags.StringVar(&s.topologyFile, "topology-file", "", "let this NCCL topology `FILE` override sysfs")
 	flags.StringArrayVar(&s.policyFiles, "policy", nil, "apply the RDMANodePolicies in `FILE`")
 	flags.StringToStringVar(&s.nodeLabels, "node-labels", nil, "the node's `LABELS`, as key=value; without them every policy selects the node")
-	cmd.MarkFlagsMutuallyExclusive("sysfs", "machine")
-	cmd.MarkFlagsMutuallyExclusive("sysfs", "vfs")
+	cmd.MarkFlagsMutuallyExclusive("sysfs", "machine", "capture")
+	cmd.MarkFlagsMutuallyExclusive("sysfs", "vfs", "capture")
+	_ = cmd.RegisterFlagCompletionFunc("machine", cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp))
 	return s
 }
 
-// offer runs the plugin's own code on the machine.
-func (s *source) offer(cmd *cobra.Command, morePolicies []v1alpha1.RDMANodePolicy) (*publish.Offer, error) {
-	sysfs, err := s.open()
-	if err != nil {
-		return nil, err
+func (s *source) isGiven() bool {
+	return s.sysfs != "" || s.machine != "" || s.capture != ""
+}
+
+// isLocal reports whether the flags give a machine, in place of the cluster's nodes.
+func (s *source) isLocal(nodes []string) (bool, error) {
+	if s.isGiven() && len(nodes) > 0 {
+		return false, errors.New("both a node and a machine are given: name the node, or use one of --sysfs, --capture and --machine")
+	}
+	if !s.isGiven() && (s.vfs != 0 || s.topologyFile != "" || len(s.down)+len(s.policyFiles) > 0) {
+		return false, errors.New("those flags change a machine, and none is given: add --sysfs, --capture or --machine")
+	}
+	return s.isGiven(), nil
+}
+
+// load runs the plugin's own code on the machine.
+func (s *source) load(cmd *cobra.Command, morePolicies []v1alpha1.RDMANodePolicy) (loaded doctor.Node, err error) {
+	if loaded.Sysfs, err = s.open(); err != nil {
+		return loaded, err
 	}
 	node := publish.Node{Settings: publish.DefaultSettings()}
-	if node.Inventory, err = inventory.Scan(sysfs); err != nil {
-		return nil, fmt.Errorf("--sysfs %s: %w", s.sysfs, err)
+	if node.Inventory, err = inventory.Scan(loaded.Sysfs); err != nil {
+		return loaded, fmt.Errorf("--sysfs %s: %w", s.sysfs, err)
+	}
+	if s.captured != nil {
+		if loaded.Host, err = &s.captured.Host, s.captured.Describe(&node); err != nil {
+			return loaded, fmt.Errorf("the capture is damaged: %w", err)
+		}
 	}
 	if s.topologyFile != "" {
 		if node.TopologyFile, err = topology.LoadFile(s.topologyFile, node.Inventory); err != nil {
-			return nil, err
+			return loaded, err
 		}
 	}
 	if node.Policy, err = s.policy(cmd, morePolicies); err != nil {
-		return nil, err
+		return loaded, err
 	}
 	if s.machine != "" {
 		if node.Inventory, err = s.provisioned(node); err != nil {
-			return nil, err
+			return loaded, err
 		}
 	}
-	node.Uplinks = sets.New(node.Policy.Uplinks...)
+	node.Uplinks = node.Uplinks.Union(sets.New(node.Policy.Uplinks...))
 	if len(s.down) > 0 {
 		// As on a running node, the layout is known from before the links failed.
-		node.Previous = publish.NewOffer(node).Layout
+		node.Previous = node.Layout()
 		if err := s.takeDown(node.Inventory); err != nil {
-			return nil, err
+			return loaded, err
 		}
 	}
-	return publish.NewOffer(node), nil
+	loaded.Inventory, loaded.Offer = node.Inventory, publish.NewOffer(node)
+	return loaded, nil
 }
 
 // provisioned returns the built-in machine with the VFs that its policy asks for.
@@ -101,8 +130,23 @@ func (s *source) provisioned(node publish.Node) (*inventory.Inventory, error) {
 	return inventory.Scan(m.Sysfs())
 }
 
+func (s *source) openCapture() (sysfs fs.FS, err error) {
+	if s.archive == nil {
+		file, err := os.Open(s.capture)
+		if err != nil {
+			return nil, fmt.Errorf("--capture: %w", err)
+		}
+		defer file.Close()
+		s.archive = file
+	}
+	sysfs, s.captured, err = capture.Read(s.archive)
+	return sysfs, err
+}
+
 func (s *source) open() (fs.FS, error) {
 	switch {
+	case s.capture != "" || s.archive != nil:
+		return s.openCapture()
 	case s.machine != "":
 		m, err := machine.Named(s.machine)
 		if err != nil {
@@ -113,10 +157,10 @@ func (s *source) open() (fs.FS, error) {
 		}
 		return m.WithVFs(s.vfs).Sysfs(), nil
 	case s.sysfs == "":
-		return nil, errors.New("no machine is given: use --sysfs /sys for this one, or --machine dgx-a100 for a built-in one")
+		return nil, errors.New("no machine is given: use --sysfs /sys for this one, --capture FILE, or --machine dgx-a100 for a built-in one")
 	}
 	if !isDir(s.sysfs) {
-		return nil, fmt.Errorf("--sysfs %s is not a directory: give /sys, or a copy of it", s.sysfs)
+		return nil, fmt.Errorf("--sysfs %s is not a directory: give /sys or a copy of it, or an archive to --capture", s.sysfs)
 	}
 	// An unpacked copy usually has sys as its only top directory.
 	if nested := filepath.Join(s.sysfs, "sys"); isDir(nested) && !isDir(filepath.Join(s.sysfs, "class")) {
@@ -143,12 +187,20 @@ func (s *source) policy(cmd *cobra.Command, more []v1alpha1.RDMANodePolicy) (pol
 		return policy.Node{}, fmt.Errorf("--policy %s holds no %s: give a file with one", strings.Join(s.policyFiles, ", "), kindPolicy)
 	}
 	policies = append(policies, more...)
-	if s.nodeLabels == nil {
+	nodeLabels := s.nodeLabels
+	// A capture's own policies apply unless others are given.
+	if s.captured != nil && len(policies) == 0 {
+		policies = s.captured.Policies
+	}
+	if nodeLabels == nil {
 		for i := range policies {
 			policies[i].Spec.NodeSelector = nil
 		}
+		if s.captured != nil {
+			nodeLabels = s.captured.Labels
+		}
 	}
-	return policy.ForNode(policies, s.nodeLabels)
+	return policy.ForNode(policies, nodeLabels)
 }
 
 func (s *source) takeDown(found *inventory.Inventory) error {

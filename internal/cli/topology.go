@@ -1,61 +1,101 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"railyard.dev/railyard/api/v1alpha1"
-	"railyard.dev/railyard/internal/publish"
-	"railyard.dev/railyard/pkg/inventory"
 )
 
 type topologyReport struct {
+	Node     string               `json:"node,omitempty"`
 	GPUs     []gpuReport          `json:"gpus"`
 	NICs     []v1alpha1.NICStatus `json:"nics"`
 	Withheld []v1alpha1.Withheld  `json:"withheld"`
+	Holders  []holder             `json:"holders,omitempty"`
 }
 
 type gpuReport struct {
-	PCIAddress inventory.Address `json:"pciAddress"`
+	PCIAddress string `json:"pciAddress"`
 	// Distance is that of Nearest. PairedDistance is greater where the nearest
 	// NICs are not compute NICs.
-	Distance       v1alpha1.Distance   `json:"distance,omitempty"`
-	Nearest        []inventory.Address `json:"nearest"`
-	Paired         []inventory.Address `json:"paired"`
-	PairedDistance v1alpha1.Distance   `json:"pairedDistance,omitempty"`
+	Distance       v1alpha1.Distance `json:"distance,omitempty"`
+	Nearest        []string          `json:"nearest"`
+	Paired         []string          `json:"paired"`
+	PairedDistance v1alpha1.Distance `json:"pairedDistance,omitempty"`
 }
 
-func newTopologyCommand() *cobra.Command {
+func newTopologyCommand(to connection) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "topology",
+		Use:   "topology [NODE]",
 		Short: "Show a machine's PCIe tree, and which NICs each GPU gets",
-		Example: "  kubectl rdma topology --sysfs /sys\n" +
-			"  kubectl rdma topology --machine gb200 -o json",
-		Args: cobra.NoArgs,
+		Example: "  kubectl rdma topology node-7\n  kubectl rdma topology --sysfs /sys\n" +
+			"  kubectl rdma topology --machine gb200 -o svg > gb200.svg",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: to.completeNodes,
 	}
-	machine := addSourceFlags(cmd)
-	output := addFormatFlag(cmd, formatText, formatJSON, formatYAML)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		offer, err := machine.offer(cmd, nil)
+	machine, output := addSourceFlags(cmd), addFormatFlag(cmd, formatText, formatWide, formatJSON, formatYAML, formatSVG)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		reports, err := machine.reports(cmd, to, args)
 		if err != nil {
 			return err
 		}
-		if output.value == formatText {
-			return printTree(cmd.OutOrStdout(), offer)
-		}
-		return encode(cmd.OutOrStdout(), output, newTopologyReport(offer))
+		return printTopologies(cmd, output, reports, len(args) == 0 && !machine.isGiven())
 	}
 	return cmd
 }
 
-func newTopologyReport(offer *publish.Offer) topologyReport {
-	report := topologyReport{GPUs: []gpuReport{}, NICs: orEmpty(offer.Status().NICs), Withheld: orEmpty(offer.Withheld)}
-	for _, gpu := range offer.Layout.GPUs {
+func (s *source) reports(cmd *cobra.Command, to connection, names []string) ([]nodeReport, error) {
+	local, err := s.isLocal(names)
+	if err != nil {
+		return nil, err
+	}
+	if !local {
+		return to.reports(cmd, names)
+	}
+	node, err := s.load(cmd, nil)
+	if err != nil {
+		return nil, err
+	}
+	return []nodeReport{{RDMANodeStatus: node.Offer.Status()}}, nil
+}
+
+func printTopologies(cmd *cobra.Command, output *format, reports []nodeReport, wholeCluster bool) error {
+	out, all := cmd.OutOrStdout(), []topologyReport{}
+	if output.value == formatSVG {
+		if len(reports) != 1 {
+			return errors.New("a picture is of one node: name it")
+		}
+		return printSVG(out, reports[0])
+	}
+	for i, r := range reports {
+		if all = append(all, newTopologyReport(r)); !output.isText() {
+			continue
+		}
+		if i > 0 {
+			fmt.Fprintln(out)
+		}
+		if err := printTree(out, r, output.value == formatWide); err != nil {
+			return err
+		}
+	}
+	switch {
+	case output.isText():
+		return nil
+	case wholeCluster:
+		return encode(out, output, nodeList[topologyReport]{all})
+	default:
+		return encode(out, output, all[0])
+	}
+}
+
+func newTopologyReport(r nodeReport) topologyReport {
+	report := topologyReport{Node: r.Name, GPUs: []gpuReport{}, NICs: orEmpty(r.NICs), Withheld: orEmpty(r.Withheld), Holders: r.Holders}
+	for _, gpu := range r.GPUs {
 		report.GPUs = append(report.GPUs, gpuReport{
-			PCIAddress:     gpu.Address,
-			Distance:       gpu.NearestDistance,
-			Nearest:        orEmpty(gpu.Nearest),
-			Paired:         orEmpty(gpu.Paired),
-			PairedDistance: gpu.Distance,
+			PCIAddress: gpu.PCIAddress, Distance: gpu.NearestDistance, Nearest: orEmpty(gpu.Nearest), Paired: orEmpty(gpu.Paired), PairedDistance: gpu.Distance,
 		})
 	}
 	return report

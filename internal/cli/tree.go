@@ -4,140 +4,164 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"path"
 	"slices"
 	"strings"
 	"text/tabwriter"
 
 	"railyard.dev/railyard/api/v1alpha1"
-	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/pkg/inventory"
-	"railyard.dev/railyard/pkg/topology"
 )
 
-// branch is a line of the tree. A device's label has three tab-separated columns.
+// branch is a NUMA node, a root, a switch or a device.
 type branch struct {
 	label    string
-	isBridge bool
+	isSwitch bool
 	// first is the lowest address at or below it, by which siblings are sorted.
 	first    inventory.Address
 	children []*branch
+	// One of these is set for a device.
+	gpu *v1alpha1.GPUStatus
+	nic *v1alpha1.NICStatus
 }
 
-func (b *branch) child(label string, isBridge bool, device inventory.Address) *branch {
+func (b *branch) child(label string, isSwitch bool, device inventory.Address) *branch {
 	i := slices.IndexFunc(b.children, func(c *branch) bool { return c.label == label })
 	if i < 0 {
 		i = len(b.children)
-		b.children = append(b.children, &branch{label: label, isBridge: isBridge, first: device})
+		b.children = append(b.children, &branch{label: label, isSwitch: isSwitch, first: device})
 	}
 	c := b.children[i]
 	c.first = slices.MinFunc([]inventory.Address{c.first, device}, inventory.Address.Compare)
 	return c
 }
 
-func (b *branch) add(device inventory.PCIFunction, place topology.Place, label string) {
+func (b *branch) add(location v1alpha1.Location, device *branch) {
 	numa := "NUMA node unknown"
-	if place.NUMANode != inventory.NoNUMANode {
-		numa = fmt.Sprintf("NUMA node %d", place.NUMANode)
+	if location.NUMANode != nil {
+		numa = fmt.Sprintf("NUMA node %d", *location.NUMANode)
 	}
-	at := b.child(numa, false, device.Address)
-	// A topology file's switches cut across the roots that sysfs shows.
-	if slices.EqualFunc(place.Bridges, device.Bridges, func(a string, b inventory.Address) bool { return a == string(b) }) {
-		at = at.child("root "+path.Base(place.Root), false, device.Address)
+	at := b.child(numa, false, device.first)
+	if location.Root != "" {
+		at = at.child("root "+plain(location.Root), false, device.first)
 	}
-	for i, bridge := range place.Bridges {
-		// Ports and the switches that they lead to alternate. Devices that
-		// share a port are functions of one card.
-		if i%2 == 1 {
-			at = at.child("switch "+bridge, true, device.Address)
-		}
+	for _, name := range location.Switches {
+		at = at.child("switch "+plain(name), true, device.first)
 	}
-	at.child(label, false, device.Address)
+	at.children = append(at.children, device)
 }
 
-// print leaves out switches that lead to only one thing.
-func (b *branch) print(w io.Writer, indent string) {
+// tidy sorts the tree, and leaves out switches that lead to only one thing.
+func (b *branch) tidy() {
 	slices.SortFunc(b.children, func(x, y *branch) int { return x.first.Compare(y.first) })
 	for i, c := range b.children {
-		for c.isBridge && len(c.children) == 1 {
+		for c.isSwitch && len(c.children) == 1 {
 			c = c.children[0]
 		}
-		joint, below := "├─ ", "│  "
-		if i == len(b.children)-1 {
-			joint, below = "└─ ", "   "
-		}
-		c.printLine(w, indent+joint)
-		c.print(w, indent+below)
+		b.children[i] = c
+		c.tidy()
 	}
 }
 
-func (b *branch) printLine(w io.Writer, prefix string) {
-	// Every line needs all columns, or tabwriter aligns each run of devices on its own.
-	fmt.Fprintln(w, prefix+b.label+strings.Repeat("\t", 2-strings.Count(b.label, "\t")))
-}
-
-func printTree(out io.Writer, offer *publish.Offer) error {
-	layout := offer.Layout
+// tree returns the NUMA nodes.
+func (r nodeReport) tree() []*branch {
 	var top branch
-	for index, gpu := range layout.GPUs {
-		top.add(gpu.PCIFunction, gpu.Place, fmt.Sprintf("GPU %d\t%s\t%s", index, gpu.Address, describePairing(layout, gpu)))
+	for i := range r.GPUs {
+		top.add(r.GPUs[i].Location, &branch{label: fmt.Sprint("GPU ", i), first: inventory.Address(r.GPUs[i].PCIAddress), gpu: &r.GPUs[i]})
 	}
-	for i, status := range offer.Status().NICs {
-		nic := layout.NICs[i]
-		top.add(nic.PCIFunction, nic.Place, fmt.Sprintf("%s\t%s\t%s", strings.Join(namesOf(&nic), ","), nic.Address, describeNIC(status)))
+	for i := range r.NICs {
+		top.add(r.NICs[i].Location, &branch{label: nameOf(r.NICs[i]), first: inventory.Address(r.NICs[i].PCIAddress), nic: &r.NICs[i]})
 	}
-
-	var text strings.Builder
-	fmt.Fprintf(&text, "%s, %s\n", count(len(layout.GPUs), "GPU"), count(len(layout.NICs), "RDMA NIC"))
-	if len(layout.NICs) == 0 {
-		text.WriteString("No RDMA NIC was found: check that sysfs has class/infiniband, and that the NICs' RDMA driver is loaded.\n")
-	}
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	top.tidy()
 	slices.SortFunc(top.children, func(a, b *branch) int {
 		return cmp.Or(cmp.Compare(len(a.label), len(b.label)), cmp.Compare(a.label, b.label))
 	})
-	for _, numa := range top.children {
-		fmt.Fprintln(table, "\t\t")
-		numa.printLine(table, "")
-		numa.print(table, "")
+	return top.children
+}
+
+// treePrinter prints one node.
+type treePrinter struct {
+	nodeReport
+
+	table io.Writer
+	paint func(colour, string) string
+	wide  bool
+}
+
+// print gives every line all columns, or tabwriter would align each run of devices on its own.
+func (p treePrinter) print(b *branch, prefix, indent string) {
+	switch {
+	case b.gpu != nil:
+		fmt.Fprintf(p.table, "%s%s\t%s\t%s\n", prefix, b.label, b.first, p.describePairing(*b.gpu))
+	case b.nic != nil:
+		fmt.Fprintf(p.table, "%s%s\t%s\t%s\n", prefix, b.label, b.first, p.describeNIC(*b.nic))
+	default:
+		fmt.Fprintf(p.table, "%s%s\t\t\n", prefix, b.label)
 	}
-	printWithheld(table, offer.Withheld)
+	for i, c := range b.children {
+		if i < len(b.children)-1 {
+			p.print(c, indent+"├─ ", indent+"│  ")
+		} else {
+			p.print(c, indent+"└─ ", indent+"   ")
+		}
+	}
+}
+
+func (r nodeReport) title() string {
+	title := count(len(r.GPUs), "GPU") + ", " + count(len(r.NICs), "RDMA NIC")
+	if r.Name != "" {
+		title = r.Name + ": " + title
+	}
+	return title
+}
+
+func printTree(out io.Writer, r nodeReport, wide bool) error {
+	var text strings.Builder
+	fmt.Fprintln(&text, r.title())
+	if len(r.NICs) == 0 {
+		text.WriteString("No RDMA NIC was found: check that sysfs has class/infiniband, and that the NICs' RDMA driver is loaded.\n")
+	}
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, numa := range r.tree() {
+		fmt.Fprintln(table, "\t\t")
+		treePrinter{r, table, painterFor(out), wide}.print(numa, "", "")
+	}
+	printWithheld(table, r.Withheld)
 	return flushTrimmed(out, table, &text)
 }
 
-// namesOf names a Soft-RoCE NIC, which has no RDMA device until a pod gets it, by its interface.
-func namesOf(nic *topology.NIC) []string {
-	if nic.Soft {
-		return nic.NetdevNames()
-	}
-	return nic.RDMANames()
-}
-
-func describePairing(layout *topology.Layout, gpu topology.GPU) string {
-	if len(gpu.Paired) == 0 {
-		return "no NIC"
-	}
+func (p treePrinter) describePairing(gpu v1alpha1.GPUStatus) string {
 	var names []string
-	for _, address := range gpu.Paired {
-		names = append(names, namesOf(layout.NIC(address))...)
+	for _, nic := range p.NICs {
+		if slices.Contains(gpu.Paired, nic.PCIAddress) {
+			names = append(names, nameOf(nic))
+		}
+	}
+	if len(names) == 0 {
+		return "no NIC"
 	}
 	return fmt.Sprintf("→ %s (%s)", strings.Join(names, ", "), gpu.Distance)
 }
 
-func describeNIC(nic v1alpha1.NICStatus) string {
-	use := strings.ToLower(string(nic.Role))
+func useOf(nic v1alpha1.NICStatus) string {
 	if nic.Rail != nil {
-		use = fmt.Sprintf("rail %d", *nic.Rail)
+		return "rail " + railOrRole(nic)
 	}
-	link := string(nic.LinkLayer) + " DOWN"
-	if nic.Up {
-		link = fmt.Sprintf("%s %g Gb/s", nic.LinkLayer, float64(nic.RateMbps)/1000)
+	return railOrRole(nic)
+}
+
+func (p treePrinter) describeNIC(nic v1alpha1.NICStatus) string {
+	link := fmt.Sprintf("%s %g Gb/s", nic.LinkLayer, float64(nic.RateMbps)/1000)
+	if !nic.Up {
+		link = p.paint(red, string(nic.LinkLayer)+" DOWN")
+	} else if nic.Fault != "" {
+		link += " " + p.paint(red, nic.Fault)
 	}
-	parts := []string{use, link}
-	if nic.Mode == v1alpha1.ModeVF {
-		parts = append(parts, count(int(nic.VFs), "VF"))
-	} else if nic.Mode != "" {
-		parts = append(parts, string(nic.Mode))
+	parts := []string{useOf(nic), link, modeOf(nic), plain(strings.Join(nic.Netdevs, ", "))}
+	if p.wide {
+		parts = append(parts, plain(strings.Join(nic.GUIDs, " ")))
 	}
-	return strings.Join(append(parts, nic.Netdevs...), ", ")
+	if pods := p.podsOn(nic.PCIAddress); len(pods) > 0 {
+		parts = append(parts, "held by "+strings.Join(pods, " "))
+	}
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ", ")
 }

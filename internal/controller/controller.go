@@ -4,6 +4,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
@@ -27,8 +29,11 @@ const componentName = "railyard-controller"
 
 // Options are the controller's flags.
 type Options struct {
-	HealthAddress string
-	LeaderElect   bool
+	HealthAddress  string
+	MetricsAddress string
+	// Evict says whether pods with unhealthy devices are evicted.
+	Evict       bool
+	LeaderElect bool
 	// Namespace is the controller's own.
 	Namespace   string
 	WebhookPort int
@@ -44,7 +49,7 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 		return fmt.Errorf("--workloads: %w", err)
 	}
 	scheme := runtime.NewScheme()
-	if err := errors.Join(admissionv1.AddToScheme(scheme), corev1.AddToScheme(scheme), resourceapi.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(admissionv1.AddToScheme(scheme), corev1.AddToScheme(scheme), policyv1.AddToScheme(scheme), resourceapi.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return err
 	}
 	hooks, err := newWebhooks(options, config, scheme)
@@ -54,7 +59,7 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 	mgr, err := manager.New(config, manager.Options{
 		Scheme:                        scheme,
 		HealthProbeBindAddress:        options.HealthAddress,
-		Metrics:                       metricsserver.Options{BindAddress: "0"},
+		Metrics:                       metricsserver.Options{BindAddress: cmp.Or(options.MetricsAddress, "0")},
 		LeaderElection:                options.LeaderElect,
 		LeaderElectionID:              componentName,
 		LeaderElectionReleaseOnCancel: true,
@@ -77,6 +82,11 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 		setUpAllocations(ctx, mgr),
 	); err != nil {
 		return fmt.Errorf("set up the controllers: %w", err)
+	}
+	if options.Evict {
+		if err := setUpEvictions(mgr); err != nil {
+			return err
+		}
 	}
 	return mgr.Start(ctx)
 }

@@ -21,6 +21,7 @@ import (
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/group"
 	"railyard.dev/railyard/internal/podevent"
+	"railyard.dev/railyard/internal/supply"
 	"railyard.dev/railyard/internal/workload"
 )
 
@@ -58,10 +59,10 @@ func (g *groups) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 			return reconcile.Result{}, err
 		}
 	}
-	supply := sync.OnceValue(func() *group.Supply {
-		return group.NewSupply(nodes.Items, classes.Items, published.Items, claims.Items)
+	snapshot := sync.OnceValue(func() *supply.Supply {
+		return supply.New(nodes.Items, classes.Items, published.Items, claims.Items)
 	})
-	steps := g.planner.Plan(ctx, members, supply, time.Now())
+	steps := g.planner.Plan(ctx, members, snapshot, time.Now())
 	pause := max(time.Second, 5*time.Since(began))
 
 	told := map[types.UID]podevent.Note{}

@@ -15,6 +15,7 @@ import (
 
 	"railyard.dev/railyard/internal/podevent"
 	"railyard.dev/railyard/internal/rails"
+	"railyard.dev/railyard/internal/supply"
 	"railyard.dev/railyard/internal/workload"
 )
 
@@ -100,8 +101,8 @@ func refuse(m Member, why string) Step {
 	return Step{Member: m, Note: podevent.Note{Warning: true, Reason: "RDMAGroupRefused", Message: "Group " + m.Group + ": " + why}}
 }
 
-// Plan returns the next steps. supply is called only if a group needs rails.
-func (p *Planner) Plan(ctx context.Context, members []Member, supply func() *Supply, now time.Time) []Step {
+// Plan returns the next steps. snapshot is called only if a group needs rails.
+func (p *Planner) Plan(ctx context.Context, members []Member, snapshot func() *supply.Supply, now time.Time) []Step {
 	groups, steps := collect(members)
 	failed := map[types.NamespacedName]rails.Choice{}
 	var unplanned, planned []*state
@@ -120,13 +121,13 @@ func (p *Planner) Plan(ctx context.Context, members []Member, supply func() *Sup
 	var promised []rails.Group
 	for i, g := range unplanned {
 		if i == 0 {
-			promised = p.promises(ctx, planned, supply(), now)
+			promised = p.promises(ctx, planned, snapshot(), now)
 		}
 		if waiting, wait := g.notReady(now); wait {
 			steps = append(steps, waiting...)
 			continue
 		}
-		demand, err := g.demand(ctx, supply(), true)
+		demand, err := g.demand(ctx, snapshot(), true)
 		if err == nil {
 			g.choice, err = rails.Choose(demand, promised, failed[g.key])
 		}
@@ -140,11 +141,11 @@ func (p *Planner) Plan(ctx context.Context, members []Member, supply func() *Sup
 	return steps
 }
 
-func (p *Planner) promises(ctx context.Context, planned []*state, supply *Supply, now time.Time) []rails.Group {
+func (p *Planner) promises(ctx context.Context, planned []*state, free *supply.Supply, now time.Time) []rails.Group {
 	var promised []rails.Group
 	for _, g := range planned {
 		// A job's pods end one by one, and must not then seem to be yet to come.
-		if demand, err := g.demand(ctx, supply, now.Sub(g.since) < p.Timeout); err == nil && demand.Pods > 0 {
+		if demand, err := g.demand(ctx, free, now.Sub(g.since) < p.Timeout); err == nil && demand.Pods > 0 {
 			promised = append(promised, demand)
 		}
 	}
@@ -152,7 +153,7 @@ func (p *Planner) promises(ctx context.Context, planned []*state, supply *Supply
 }
 
 // demand counts the members that have no devices and, if expected, those that are yet to be created.
-func (g *state) demand(ctx context.Context, supply *Supply, expected bool) (demand rails.Group, err error) {
+func (g *state) demand(ctx context.Context, free *supply.Supply, expected bool) (demand rails.Group, err error) {
 	known := g.where(func(m Member) bool { return m.Refusal == nil })
 	if len(known) == 0 {
 		return demand, nil
@@ -162,7 +163,7 @@ func (g *state) demand(ctx context.Context, supply *Supply, expected bool) (dema
 		demand.Pods += max(0, known[0].Size-len(g.members))
 	}
 	if demand.Pods > 0 {
-		demand.Nodes, err = supply.nodesFor(ctx, known)
+		demand.Nodes, err = nodesFor(ctx, free, known)
 	}
 	return demand, err
 }

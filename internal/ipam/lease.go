@@ -84,3 +84,29 @@ func Drained(blocks []v1alpha1.AddressBlock, inUse sets.Set[netip.Addr]) []strin
 	}
 	return ids
 }
+
+// Pool is a node's addresses on one rail of a network, in one family.
+type Pool struct {
+	Network, Family string
+	Rail            int
+}
+
+// Use counts a pool's addresses.
+type Use struct{ Size, Leased uint64 }
+
+// Usage leaves out the blocks that are retiring.
+func Usage(blocks []v1alpha1.AddressBlock, inUse sets.Set[netip.Addr]) map[Pool]Use {
+	usage := map[Pool]Use{}
+	for _, block := range blocks {
+		span := rangeOf(block)
+		pool := Pool{Network: block.Network, Rail: int(block.Rail), Family: map[bool]string{true: "ipv4", false: "ipv6"}[span.From().Is4()]}
+		for address := span.From(); !block.Retiring && span.Contains(address); address = address.Next() {
+			use := usage[pool]
+			if use.Size++; inUse.Has(address) {
+				use.Leased++
+			}
+			usage[pool] = use
+		}
+	}
+	return usage
+}

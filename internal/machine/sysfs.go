@@ -121,6 +121,12 @@ func (s Sysfs) addNIC(f *Function) {
 	s.Write(path.Join(f.PortDir(), "state"), state)
 	s.Write(path.Join(f.PortDir(), "rate"), fmt.Sprintf("%d Gb/sec (4X)", rate))
 	s.Write(path.Join(f.PortDir(), "gids/0"), fmt.Sprintf("fe80:0000:0000:0000:0200:5eff:fe00:%04x", f.Index+1))
+	for _, counter := range []string{
+		"counters/port_xmit_data", "counters/port_rcv_data", "counters/port_xmit_wait", "counters/link_downed", "counters/symbol_error", "counters/port_rcv_errors",
+		"hw_counters/local_ack_timeout_err", "hw_counters/out_of_sequence", "hw_counters/np_cnp_sent",
+	} {
+		s.Write(path.Join(f.PortDir(), counter), "0")
+	}
 	if f.LinkLayer == v1alpha1.LinkLayerRoCE && f.PF == nil {
 		s.Write(path.Join(f.PortDir(), "gid_attrs/ndevs/0"), f.Netdev)
 		for i := 1; i < gidTableSize; i++ {

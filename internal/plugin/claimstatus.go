@@ -21,20 +21,23 @@ import (
 	"k8s.io/klog/v2"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/health"
 	"railyard.dev/railyard/internal/prepare"
+	"railyard.dev/railyard/internal/publish"
 )
 
 // claimReporter writes status.devices in the background, so that a slow or
 // refused write never holds up a pod.
 type claimReporter struct {
-	client   kubernetes.Interface
-	preparer *prepare.Preparer
-	queue    workqueue.TypedRateLimitingInterface[prepare.Claim]
+	client    kubernetes.Interface
+	publisher *publisher
+	preparer  *prepare.Preparer
+	queue     workqueue.TypedRateLimitingInterface[prepare.Claim]
 }
 
-func newClaimReporter(client kubernetes.Interface, preparer *prepare.Preparer) *claimReporter {
+func newClaimReporter(publisher *publisher) *claimReporter {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[prepare.Claim](100*time.Millisecond, 5*time.Minute)
-	return &claimReporter{client: client, preparer: preparer, queue: workqueue.NewTypedRateLimitingQueue(backoff)}
+	return &claimReporter{client: publisher.cluster.client, publisher: publisher, preparer: publisher.preparer, queue: workqueue.NewTypedRateLimitingQueue(backoff)}
 }
 
 // prepared waits a little for the attach, which usually makes one write of two.
@@ -46,7 +49,7 @@ func (r *claimReporter) prepared(record *prepare.Record) {
 	}
 }
 
-func (r *claimReporter) attached(record *prepare.Record) {
+func (r *claimReporter) changed(record *prepare.Record) {
 	r.queue.Add(record.Claim)
 }
 
@@ -90,7 +93,7 @@ func (r *claimReporter) write(ctx context.Context, key prepare.Claim) error {
 	if err != nil {
 		return err
 	}
-	entries, err := deviceStatuses(record, claim.Status.Devices)
+	entries, err := deviceStatuses(record, r.publisher.lastReport.Load(), claim.Status.Devices)
 	if err != nil || equality.Semantic.DeepEqual(entries, claim.Status.Devices) {
 		return err
 	}
@@ -101,7 +104,7 @@ func (r *claimReporter) write(ctx context.Context, key prepare.Claim) error {
 
 // deviceStatuses returns the entries with one for each of the record's devices
 // and shares. Those of other drivers stay as they are.
-func deviceStatuses(record *prepare.Record, current []resourceapi.AllocatedDeviceStatus) ([]resourceapi.AllocatedDeviceStatus, error) {
+func deviceStatuses(record *prepare.Record, report *nodeReport, current []resourceapi.AllocatedDeviceStatus) ([]resourceapi.AllocatedDeviceStatus, error) {
 	entries := slices.Clone(current)
 	for _, device := range record.Devices {
 		entry := resourceapi.AllocatedDeviceStatus{Driver: v1alpha1.DriverName, Pool: device.Pool, Device: device.Allocated(), ShareID: (*string)(device.ShareID)}
@@ -113,9 +116,13 @@ func deviceStatuses(record *prepare.Record, current []resourceapi.AllocatedDevic
 		}
 		entry.Conditions = slices.Clone(entries[i].Conditions)
 		meta.SetStatusCondition(&entry.Conditions, readiness(record))
+		// A host device stays allocatable with a NIC down, so an evicted pod would only come back to it.
+		if device.Type != publish.TypeHost && !device.AdminAccess && report != nil {
+			meta.SetStatusCondition(&entry.Conditions, healthiness(report.faultOf(device.Device)))
+		}
 
 		details := describeDevice(record, device)
-		entry.NetworkData = details.networkData()
+		entry.NetworkData = networkData(details)
 		data, err := json.Marshal(details)
 		if err != nil {
 			return nil, err
@@ -126,6 +133,13 @@ func deviceStatuses(record *prepare.Record, current []resourceapi.AllocatedDevic
 		entries[i] = entry
 	}
 	return entries, nil
+}
+
+func healthiness(fault health.Fault) metav1.Condition {
+	if fault.Reason == "" {
+		return metav1.Condition{Type: v1alpha1.ConditionHealthy, Status: metav1.ConditionTrue, Reason: "Healthy"}
+	}
+	return metav1.Condition{Type: v1alpha1.ConditionHealthy, Status: metav1.ConditionFalse, Reason: fault.Reason, Message: fault.Message}
 }
 
 func readiness(record *prepare.Record) metav1.Condition {

@@ -13,12 +13,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/apiclient"
 	"railyard.dev/railyard/internal/policy"
 	"railyard.dev/railyard/internal/uplink"
 )
@@ -41,20 +41,8 @@ func newCluster(nodeName string, config *rest.Config) (*cluster, error) {
 		return nil, fmt.Errorf("read the API server's address: %w", err)
 	}
 	c := &cluster{nodeName: nodeName, apiServer: server.Hostname()}
-	if c.client, err = kubernetes.NewForConfig(config); err != nil {
-		return nil, fmt.Errorf("create the API client: %w", err)
-	}
-	scheme := runtime.NewScheme()
-	if err := v1alpha1.AddToScheme(scheme); err != nil {
-		return nil, err
-	}
-	own := rest.CopyConfig(config)
-	own.APIPath, own.GroupVersion = "/apis", &v1alpha1.GroupVersion
-	own.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	if c.railyard, err = rest.RESTClientFor(own); err != nil {
-		return nil, fmt.Errorf("create the API client: %w", err)
-	}
-	return c, nil
+	c.client, c.railyard, err = apiclient.New(config)
+	return c, err
 }
 
 // watch fills the caches, and calls changed whenever one changes in a way that

@@ -13,6 +13,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/policy"
 	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/pkg/inventory"
@@ -65,20 +66,25 @@ func (c *configuration) loadTopology(paths []string, found *inventory.Inventory)
 	return nil
 }
 
-// supportsMultiAllocation asks by a dry run. A server without the feature drops
-// the field and keeps the slice, which would make a shared device exclusive.
-func (p *publisher) supportsMultiAllocation(ctx context.Context) (bool, error) {
-	if known := p.multiAllocatable.Load(); known != nil {
+// clusterFeatures asks by a dry run. A server without a feature drops its field and
+// keeps the slice, which would make a shared device exclusive, or an unhealthy one allocatable.
+func (p *publisher) clusterFeatures(ctx context.Context) (publish.Features, error) {
+	if known := p.features.Load(); known != nil {
 		return *known, nil
 	}
 	trial := publish.Slices(p.options.NodeName, nil)[0]
 	trial.ObjectMeta = metav1.ObjectMeta{GenerateName: "dry-run-"}
-	trial.Spec.Devices = []resourceapi.Device{{Name: "trial", AllowMultipleAllocations: new(true)}}
+	trial.Spec.Devices = []resourceapi.Device{{
+		Name: "trial", AllowMultipleAllocations: new(true), Taints: []resourceapi.DeviceTaint{{Key: v1alpha1.TaintUnhealthy, Effect: resourceapi.DeviceTaintEffectNoSchedule}},
+	}}
 	stored, err := p.cluster.client.ResourceV1().ResourceSlices().Create(ctx, &trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	if err != nil {
-		return false, fmt.Errorf("find out what the cluster supports: %w", err)
+		return publish.Features{}, fmt.Errorf("find out what the cluster supports: %w", err)
 	}
-	supported := len(stored.Spec.Devices) == 1 && stored.Spec.Devices[0].AllowMultipleAllocations != nil
-	p.multiAllocatable.Store(&supported)
-	return supported, nil
+	var features publish.Features
+	for _, device := range stored.Spec.Devices {
+		features = publish.Features{MultiAllocatable: device.AllowMultipleAllocations != nil, Taints: len(device.Taints) > 0}
+	}
+	p.features.Store(&features)
+	return features, nil
 }

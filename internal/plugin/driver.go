@@ -19,24 +19,30 @@ import (
 	"railyard.dev/railyard/internal/container"
 	"railyard.dev/railyard/internal/hook"
 	"railyard.dev/railyard/internal/ipam"
+	"railyard.dev/railyard/internal/metrics"
 	"railyard.dev/railyard/internal/podevent"
 	"railyard.dev/railyard/internal/prepare"
 )
 
 // driver answers the kubelet and the hook.
 type driver struct {
-	preparer  *prepare.Preparer
-	publisher *publisher
-	status    *claimReporter
-	outfitter *container.Outfitter
-	fail      context.CancelCauseFunc
+	preparer   *prepare.Preparer
+	publisher  *publisher
+	status     *claimReporter
+	outfitter  *container.Outfitter
+	operations *metrics.Operations
+	fail       context.CancelCauseFunc
 }
 
 // PrepareResourceClaims implements kubeletplugin.DRAPlugin.
 func (d *driver) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
 	results := map[types.UID]kubeletplugin.PrepareResult{}
 	for _, claim := range claims {
-		record, err := d.prepare(ctx, claim)
+		var record *prepare.Record
+		err := d.operations.Time(metrics.Prepare, func() (err error) {
+			record, err = d.prepare(ctx, claim)
+			return err
+		})
 		if err != nil {
 			// What the claim ran into may be news to the slices too.
 			d.publisher.poke()
@@ -46,6 +52,7 @@ func (d *driver) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 		klog.FromContext(ctx).Info("Prepared", "claim", record.Claim, "devices", len(record.Devices))
 		d.status.prepared(record)
 		d.publisher.cluster.tellOfTickets(ctx, claim, record)
+		// A scan would hold up the attach, so it is asked for only if host slots may have to grow.
 		if hostClaims([]*prepare.Record{record}) > 0 {
 			d.publisher.poke()
 		}
@@ -89,7 +96,8 @@ func (d *driver) UnprepareResourceClaims(ctx context.Context, claims []kubeletpl
 	defer d.publisher.poke()
 	results := map[types.UID]error{}
 	for _, claim := range claims {
-		if results[claim.UID] = d.preparer.Unprepare(ctx, claim.UID); results[claim.UID] == nil {
+		results[claim.UID] = d.operations.Time(metrics.Unprepare, func() error { return d.preparer.Unprepare(ctx, claim.UID) })
+		if results[claim.UID] == nil {
 			klog.FromContext(ctx).Info("Unprepared", "claim", claim.NamespacedName)
 		}
 	}
@@ -111,17 +119,16 @@ func (d *driver) HandleError(ctx context.Context, err error, message string) {
 	}
 }
 
-// WatchHealthStatus implements kubeletplugin.DRAPlugin.
-func (d *driver) WatchHealthStatus(context.Context, chan<- kubeletplugin.DeviceHealthReport) error {
-	return kubeletplugin.ErrHealthNotSupported
-}
-
 func (d *driver) attach(ctx context.Context, request hook.Request, namespace *os.File) error {
-	record, err := d.preparer.Attach(ctx, request, namespace)
+	var record *prepare.Record
+	err := d.operations.Time(metrics.Attach, func() (err error) {
+		record, err = d.preparer.Attach(ctx, request, namespace)
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	d.status.attached(record)
+	d.status.changed(record)
 	if request.Container == "" {
 		return nil
 	}

@@ -14,25 +14,13 @@ import (
 
 	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/internal/store"
-	"railyard.dev/railyard/pkg/inventory"
 	"railyard.dev/railyard/pkg/topology"
 )
 
 // memory is what the plugin must know again after a restart or a reboot.
 type memory struct {
-	hardware kept[hardware]
+	hardware kept[publish.Hardware]
 	devices  kept[publish.Ledger]
-}
-
-// hardware is the stored form of a layout: what was there, not how it was paired.
-type hardware struct {
-	GPUs []inventory.PCIFunction `json:"gpus"`
-	NICs []knownNIC              `json:"nics"`
-}
-
-type knownNIC struct {
-	NIC      inventory.NIC `json:"nic"`
-	RateMbps int           `json:"rateMbps"`
 }
 
 func loadMemory(ctx context.Context, dir string) *memory {
@@ -43,27 +31,11 @@ func loadMemory(ctx context.Context, dir string) *memory {
 }
 
 func (m *memory) layout() *topology.Layout {
-	known := m.hardware.value.Load()
-	layout := &topology.Layout{}
-	for _, gpu := range known.GPUs {
-		layout.GPUs = append(layout.GPUs, topology.GPU{PCIFunction: gpu})
-	}
-	for _, nic := range known.NICs {
-		layout.NICs = append(layout.NICs, topology.NIC{NIC: nic.NIC, KnownRateMbps: nic.RateMbps})
-	}
-	return layout
+	return m.hardware.value.Load().Layout()
 }
 
 func (m *memory) setLayout(layout *topology.Layout) error {
-	var known hardware
-	for _, gpu := range layout.GPUs {
-		known.GPUs = append(known.GPUs, gpu.PCIFunction)
-	}
-	for _, nic := range layout.NICs {
-		nic.VFs = nil
-		known.NICs = append(known.NICs, knownNIC{NIC: nic.NIC, RateMbps: nic.KnownRateMbps})
-	}
-	return m.hardware.set(known)
+	return m.hardware.set(publish.HardwareOf(layout))
 }
 
 // ledger must not be changed.

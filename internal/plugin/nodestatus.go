@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/prepare"
 	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/pkg/inventory"
 	"railyard.dev/railyard/pkg/topology"
@@ -21,11 +22,16 @@ import (
 
 // nodeReport is the outcome of one round.
 type nodeReport struct {
-	status    v1alpha1.RDMANodeStatus
-	fault     *fault
-	layout    *topology.Layout
-	published []publish.Device
-	settings  metav1.Condition
+	status v1alpha1.RDMANodeStatus
+	fault  *fault
+	// layout is nil if the node could not be described.
+	layout *topology.Layout
+	node   publish.Node
+	held   []*prepare.Record
+	// recovering is set while a NIC waits to be stable.
+	recovering bool
+	published  []publish.Device
+	settings   metav1.Condition
 }
 
 func (r nodeReport) condition() metav1.Condition {
@@ -42,7 +48,7 @@ func (r nodeReport) condition() metav1.Condition {
 	}
 	paired := sets.New[inventory.Address]()
 	for _, device := range r.published {
-		if device.Pair != nil {
+		if device.Pair != nil && device.Unhealthy == "" {
 			paired.Insert(device.Pair.GPU)
 		}
 	}

@@ -8,10 +8,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
@@ -20,7 +22,9 @@ import (
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/container"
+	"railyard.dev/railyard/internal/health"
 	"railyard.dev/railyard/internal/hook"
+	"railyard.dev/railyard/internal/metrics"
 	"railyard.dev/railyard/internal/prepare"
 	"railyard.dev/railyard/internal/publish"
 )
@@ -47,9 +51,11 @@ type Options struct {
 	RescanInterval time.Duration
 	// SettleTime is how long the scheduler may take to record a device that it
 	// chose just before the device was withdrawn.
-	SettleTime    time.Duration
-	HealthAddress string
-	Settings      publish.Settings
+	SettleTime     time.Duration
+	HealthAddress  string
+	MetricsAddress string
+	Health         health.Thresholds
+	Settings       publish.Settings
 }
 
 func (o Options) dir() hook.Dir {
@@ -57,18 +63,13 @@ func (o Options) dir() hook.Dir {
 }
 
 func (o Options) validate() error {
-	const maxSlots = 256
 	switch {
 	case o.NodeName == "":
 		return fmt.Errorf("--node-name is empty: set it, or NODE_NAME, to the name of this Node")
 	case o.RescanInterval <= 0:
 		return fmt.Errorf("--rescan-interval is %s: give a positive time, such as 15s", o.RescanInterval)
-	case o.Settings.SharedSlots < 0 || o.Settings.SharedSlots > maxSlots:
-		return fmt.Errorf("--shared-slots is %d: use 0 to %d", o.Settings.SharedSlots, maxSlots)
-	case o.Settings.HostSlots < 0 || o.Settings.HostSlots > maxSlots:
-		return fmt.Errorf("--host-slots is %d: use 0 to %d", o.Settings.HostSlots, maxSlots)
 	}
-	return nil
+	return o.Settings.Validate()
 }
 
 // Run serves until the context ends or something fails for good.
@@ -100,13 +101,21 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 	group, ctx := errgroup.WithContext(ctx)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	status := newClaimReporter(cluster.client, publisher.preparer)
-	driver := &driver{preparer: publisher.preparer, publisher: publisher, status: status, outfitter: outfitter, fail: fail}
+	status := newClaimReporter(publisher)
+	publisher.healthChanged = status.changed
+	registry := prometheus.NewRegistry()
+	driver := &driver{preparer: publisher.preparer, publisher: publisher, status: status, outfitter: outfitter, operations: metrics.NewOperations(options.NodeName, registry), fail: fail}
 	probes := &probes{publisher: publisher}
 
 	// The hook needs no API server, so containers start even while that is away.
 	group.Go(func() error { return hook.Serve(ctx, listener, driver.attach) })
-	group.Go(func() error { return probes.serve(ctx, options.HealthAddress) })
+	group.Go(func() error { return serveHTTP(ctx, "tcp", options.HealthAddress, probes.handler()) })
+	group.Go(func() error {
+		return serveHTTP(ctx, "tcp", options.MetricsAddress, metricsHandler(registry, publisher))
+	})
+	group.Go(func() error {
+		return serveHTTP(ctx, "unix", filepath.Join(string(options.dir()), captureSocket), http.HandlerFunc(publisher.serveCapture))
+	})
 	group.Go(func() error { serveNRI(ctx, options.NRISocket, driver); return nil })
 	group.Go(func() error { status.run(ctx); return nil })
 	group.Go(func() error { return serveKubelet(ctx, options, driver, probes) })
@@ -126,7 +135,7 @@ func newOutfitter(options Options) (outfitter *container.Outfitter, err error) {
 	return outfitter, err
 }
 
-func newPreparer(options Options, hookPath string, node prepare.Node) (*prepare.Preparer, error) {
+func newPreparer(options Options, hookPath string, node *publisher) (*prepare.Preparer, error) {
 	bootID, err := hook.BootID()
 	if err != nil {
 		return nil, err
@@ -135,7 +144,7 @@ func newPreparer(options Options, hookPath string, node prepare.Node) (*prepare.
 		return nil, fmt.Errorf("--sysfs: %w", err)
 	}
 	return prepare.New(prepare.Options{
-		Sysfs: newSysfs(options.Sysfs), Dir: options.dir(), CDIDir: options.CDIDir, HookPath: hookPath, BootID: bootID,
+		Sysfs: node.sysfs, Dir: options.dir(), CDIDir: options.CDIDir, HookPath: hookPath, BootID: bootID,
 	}, node)
 }
 
@@ -152,7 +161,6 @@ func serveKubelet(ctx context.Context, options Options, driver *driver, probes *
 		kubeletplugin.PluginDataDirectoryPath(string(options.dir())),
 		kubeletplugin.CDIDirectory(options.CDIDir),
 		kubeletplugin.EnableDeviceMetadata(true, []schema.GroupVersion{metadatav1beta1.SchemeGroupVersion}),
-		kubeletplugin.HealthService(false),
 	)
 	if err != nil {
 		return fmt.Errorf("register with the kubelet in %s: %w", options.KubeletDir, err)

@@ -3,7 +3,6 @@
 package plugin
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -42,10 +41,7 @@ func (p *probes) ready() error {
 	return nil
 }
 
-func (p *probes) serve(ctx context.Context, address string) error {
-	if address == "" {
-		return nil
-	}
+func (p *probes) handler() http.Handler {
 	mux := http.NewServeMux()
 	for path, check := range map[string]func() error{"/healthz": p.live, "/readyz": p.ready} {
 		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
@@ -54,10 +50,5 @@ func (p *probes) serve(ctx context.Context, address string) error {
 			}
 		})
 	}
-	server := &http.Server{Addr: address, Handler: mux, ReadHeaderTimeout: 5 * time.Second}
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
-		return fmt.Errorf("serve the probes: choose a free --health-address: %w", err)
-	}
-	return nil
+	return mux
 }

@@ -85,8 +85,8 @@ func inTheWay(ledger publish.Ledger, change provision.Change) []string {
 	return names
 }
 
-// applyOne changes one idle NIC, so that a round stays short, and reports whether there was one.
-func (p *provisioning) applyOne(ctx context.Context, ledger publish.Ledger) bool {
+// applyOne changes one idle NIC, so that a round stays short, and returns its address, or "".
+func (p *provisioning) applyOne(ctx context.Context, ledger publish.Ledger) inventory.Address {
 	for _, change := range p.pending {
 		if len(inTheWay(ledger, change)) > 0 {
 			continue
@@ -94,7 +94,7 @@ func (p *provisioning) applyOne(ctx context.Context, ledger publish.Ledger) bool
 		klog.FromContext(ctx).Info("Provisioning", "pf", change.PF, "vfs", change.VFs, "mtu", change.MTU)
 		err := p.apply(ctx, change)
 		p.tried[change.PF] = attempt{rule: p.tried[change.PF].rule, at: time.Now(), err: err}
-		return true
+		return change.PF
 	}
-	return false
+	return ""
 }

@@ -6,16 +6,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"reflect"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 	"k8s.io/klog/v2"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/health"
 	"railyard.dev/railyard/internal/ipam"
 	"railyard.dev/railyard/internal/prepare"
 	"railyard.dev/railyard/internal/provision"
@@ -47,15 +50,22 @@ type publisher struct {
 	provisioning *provisioning
 	pokes        chan struct{}
 
+	sysfs   fs.FS
+	monitor *health.Monitor
+	// moved holds the NICs that are in pods, and told the faults that each claim's pods know of.
+	moved         sets.Set[inventory.Address]
+	told          map[types.UID]sets.Set[health.Fault]
+	healthChanged func(*prepare.Record)
+
 	// configuration is the last one that was valid.
 	configuration atomic.Pointer[configuration]
 	// netdevs names the interfaces whose events are worth a rescan.
 	netdevs atomic.Pointer[sets.Set[string]]
-	// multiAllocatable is nil until the API server has been asked.
-	multiAllocatable atomic.Pointer[bool]
-	lastRound        atomic.Pointer[time.Time]
-	lastReport       atomic.Pointer[nodeReport]
-	hasPublished     atomic.Bool
+	// features is nil until the API server has been asked.
+	features     atomic.Pointer[publish.Features]
+	lastRound    atomic.Pointer[time.Time]
+	lastReport   atomic.Pointer[nodeReport]
+	hasPublished atomic.Bool
 	// lockedMemoryErr is why containers' limit cannot be raised.
 	lockedMemoryErr error
 	published       []publish.Device
@@ -65,6 +75,8 @@ func newPublisher(ctx context.Context, options Options, cluster *cluster) *publi
 	return &publisher{
 		options:  options,
 		cluster:  cluster,
+		sysfs:    newSysfs(options.Sysfs),
+		monitor:  health.NewMonitor(options.Health),
 		memory:   loadMemory(ctx, string(options.dir())),
 		retiring: newRetirement(cluster.client, options.NodeName, options.SettleTime),
 		provisioning: &provisioning{
@@ -84,7 +96,7 @@ func (p *publisher) poke() {
 }
 
 func (p *publisher) featuresChanged() {
-	p.multiAllocatable.Store(nil)
+	p.features.Store(nil)
 	p.poke()
 }
 
@@ -147,12 +159,15 @@ func (p *publisher) sync(lifetime, round context.Context, to slicePublisher) (wa
 	report.status.Withheld = slices.Concat(report.status.Withheld, admission.Withheld)
 	report.published, report.settings = admission.Publish, p.settingsCondition()
 	report.status.DrainedBlocks = ipam.Drained(blocks, prepare.Leased(held))
+	report.held = held
 	p.lastReport.Store(&report)
+	p.tellOfHealth(round, &report, held)
 	err = errors.Join(retireErr, p.cluster.writeStatus(round, report))
-	if p.provisioning.applyOne(round, p.memory.ledger()) {
+	if changed := p.provisioning.applyOne(round, p.memory.ledger()); changed != "" {
+		p.monitor.Excuse(changed, time.Now())
 		p.poke()
 	}
-	return waiting, err
+	return waiting || report.recovering, err
 }
 
 func (p *publisher) noteNetdevs(found *inventory.Inventory) {
@@ -180,18 +195,22 @@ func (p *publisher) offer(ctx context.Context, found *inventory.Inventory, held 
 	if described.Uplinks, err = p.Uplinks(ctx); err != nil {
 		return nodeReport{}, nil, fmt.Errorf("find the node's uplink: %w", err)
 	}
-	if described.Settings.MultiAllocatable, err = p.supportsMultiAllocation(ctx); err != nil {
+	if described.Settings.Features, err = p.clusterFeatures(ctx); err != nil {
 		return nodeReport{}, nil, err
 	}
 	if own := p.cluster.rdmaNode(); own == nil || own.Annotations[v1alpha1.AnnotationForgetMissing] != "true" {
 		described.Previous = p.memory.layout()
 	}
+	p.excuseMoves(held)
+	var recovering bool
+	described.Faults, recovering = p.monitor.Observe(p.sysfs, described.Layout(), time.Now())
+	described.Faults.Steady(found)
 	described.SoftRoCELacks, described.Changing = softRoCELacks(p.options.NRISocket), p.provisioning.plan(described)
 	offer := publish.NewOffer(described)
 	if err := p.memory.setLayout(offer.Layout); err != nil {
 		return nodeReport{}, nil, err
 	}
-	report := nodeReport{status: offer.Status(), fault: fault, layout: offer.Layout}
+	report := nodeReport{status: offer.Status(), fault: fault, layout: offer.Layout, node: described, recovering: recovering}
 	for i, nic := range report.status.NICs {
 		report.status.NICs[i].Provisioning = p.provisioning.outcomes[nic.PCIAddress]
 	}

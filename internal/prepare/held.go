@@ -5,7 +5,6 @@ package prepare
 import (
 	"slices"
 
-	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/attach"
 	"railyard.dev/railyard/pkg/inventory"
 )
@@ -21,25 +20,13 @@ func restoreHeld(found *inventory.Inventory, held []*Record) {
 			for _, saved := range device.Functions {
 				switch {
 				case slices.ContainsFunc(saved.RDMANames(), record.owns):
-					restoreWhole(found, saved)
+					found.Restore(saved)
 				case slices.ContainsFunc(record.LinksOf(saved.Address), func(l attach.Link) bool { return l.Kind == attach.Moved }):
 					restorePorts(found.Function(saved.Address), saved)
 				}
 			}
 		}
 	}
-}
-
-// restoreWhole is for a function whose RDMA device has left the host too.
-func restoreWhole(found *inventory.Inventory, saved inventory.NIC) {
-	found.Ethernet = slices.DeleteFunc(found.Ethernet, func(n inventory.NIC) bool { return n.Address == saved.Address })
-	found.Skipped = slices.DeleteFunc(found.Skipped, func(w v1alpha1.Withheld) bool { return w.Device == string(saved.Address) })
-	if function := found.Function(saved.Address); function != nil {
-		function.RDMADevices = saved.RDMADevices
-		return
-	}
-	found.NICs = append(found.NICs, saved)
-	slices.SortFunc(found.NICs, func(a, b inventory.NIC) int { return a.Address.Compare(b.Address) })
 }
 
 func restorePorts(function *inventory.NIC, saved inventory.NIC) {

@@ -120,6 +120,16 @@ func (p *Preparer) Record(ctx context.Context, claim types.UID) (*Record, error)
 	return p.records.load(ctx, claim)
 }
 
+// Held returns the records of the claims that are prepared. It waits for no other call.
+func (p *Preparer) Held(ctx context.Context) ([]*Record, error) {
+	return p.records.current(ctx)
+}
+
+// Namespace opens the network namespace that has a claim's links. The error is fs.ErrNotExist if none has.
+func (p *Preparer) Namespace(record *Record) (*attach.Namespace, error) {
+	return attach.Pinned(p.pinPath(record.Claim.UID))
+}
+
 // Prepare makes every check that does not need the pod's namespace, leases
 // addresses, records the claim, applies its controls and writes its CDI spec. If
 // it fails for a new claim, nothing is left.
@@ -146,7 +156,7 @@ func (p *Preparer) Prepare(ctx context.Context, claim *resourceapi.ResourceClaim
 	}
 	record.BootID, record.Pods = p.options.BootID, nil
 	for _, consumer := range claim.Status.ReservedFor {
-		record.Pods = append(record.Pods, consumer.UID)
+		record.Pods = append(record.Pods, hook.Pod{UID: string(consumer.UID), Name: consumer.Name})
 	}
 	record.digestNodes()
 	if err := p.records.save(record); err != nil {
@@ -227,7 +237,7 @@ func (p *Preparer) NeedEarlyAttach(ctx context.Context, pod string) ([]types.UID
 	held, err := p.records.current(ctx)
 	var claims []types.UID
 	for _, record := range held {
-		if len(record.OwnRDMA) > 0 && slices.Contains(record.Pods, types.UID(pod)) {
+		if len(record.OwnRDMA) > 0 && slices.ContainsFunc(record.Pods, func(p hook.Pod) bool { return p.UID == pod }) {
 			claims = append(claims, record.Claim.UID)
 		}
 	}

@@ -36,7 +36,15 @@ type Record struct {
 	Links   []attach.Link `json:"links,omitempty"`
 	OwnRDMA []OwnRDMA     `json:"ownRDMA,omitempty"`
 	// Pods are those that the claim was reserved for when it was prepared.
-	Pods []types.UID `json:"pods,omitempty"`
+	Pods []hook.Pod `json:"pods,omitempty"`
+}
+
+// Users returns the pod that has the claim's links, or else those that it was prepared for.
+func (r *Record) Users() []hook.Pod {
+	if r.Attachment != nil && r.Attachment.Pod.UID != "" && r.exclusive() && !r.Attachment.Host {
+		return []hook.Pod{r.Attachment.Pod}
+	}
+	return r.Pods
 }
 
 // Claim identifies a ResourceClaim.

@@ -65,7 +65,7 @@ func (p *planner) redeem(device *Device) error {
 	address := p.gpus[device.Name]
 	index := slices.IndexFunc(layout.GPUs, func(g topology.GPU) bool { return g.Address == address })
 	free := slices.DeleteFunc(slices.Clone(published), func(d publish.Device) bool {
-		return d.Type != publish.TypeTicket || d.Members[0].LinkLayer != device.Members[0].LinkLayer || checkFree(Device{Device: d}, p.others) != nil
+		return d.Type != publish.TypeTicket || d.Unhealthy != "" || d.Members[0].LinkLayer != device.Members[0].LinkLayer || checkFree(Device{Device: d}, p.others) != nil
 	})
 	if index < 0 || len(free) == 0 {
 		return fmt.Errorf("no NIC is up and free for GPU %s: see kubectl get rdmanode %s -o yaml", address, device.Pool)

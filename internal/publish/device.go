@@ -36,7 +36,9 @@ type Device struct {
 	// Shares, if not zero, is how many claims may hold the device at once.
 	Shares int `json:"shares,omitempty"`
 
-	Locality policy.Locality `json:"locality,omitzero"`
+	// Unhealthy is the reason for its taint, if it has one.
+	Unhealthy string          `json:"unhealthy,omitempty"`
+	Locality  policy.Locality `json:"locality,omitzero"`
 }
 
 // Pair describes the GPU that a pair belongs to.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/health"
 	"railyard.dev/railyard/pkg/inventory"
 	"railyard.dev/railyard/pkg/topology"
 )
@@ -30,7 +31,19 @@ func (o *Offer) ownershipObstacle(s *supply) *obstacle {
 	return nil
 }
 
-func (o *Offer) nicObstacle(s *supply) *obstacle {
+// healthObstacle covers a link that is down too, where nothing monitors it.
+func (o *Offer) healthObstacle(nic *topology.NIC) *obstacle {
+	fault := o.node.Faults[nic.Address]
+	if fault.Reason == "" && !nic.Up() {
+		fault = health.Down(inventory.Port{Initializing: slices.ContainsFunc(nic.Ports(), func(p inventory.Port) bool { return p.Initializing })})
+	}
+	if fault.Reason == "" {
+		return nil
+	}
+	return &obstacle{fault.Reason, fault.Message}
+}
+
+func (o *Offer) nicObstacle(s *supply, unwell *obstacle) *obstacle {
 	if why := o.ownershipObstacle(s); why != nil {
 		return why
 	}
@@ -41,10 +54,8 @@ func (o *Offer) nicObstacle(s *supply) *obstacle {
 	switch {
 	case o.node.Changing.Has(nic.Address):
 		return &obstacle{"Provisioning", "its VFs or MTU are about to change, so it takes no new claims"}
-	case !nic.Up() && slices.ContainsFunc(nic.Ports(), func(p inventory.Port) bool { return p.Initializing }):
-		return &obstacle{"WaitingForSubnetManager", "its link is up and no subnet manager has configured it: check that one runs on the fabric"}
-	case !nic.Up():
-		return &obstacle{"LinkDown", "no port is active: check the cable, the switch, and that the interface is up or the subnet manager runs"}
+	case unwell != nil && !o.node.Settings.Taints:
+		return unwell
 	case s.mode != v1alpha1.ModeShared && nic.Bond() != "":
 		return &obstacle{"Bonded", fmt.Sprintf("it is a member of %s, which must stay on the host: set mode Shared", nic.Bond())}
 	case s.mode == v1alpha1.ModeVF && len(nic.VFs) == 0:
@@ -120,7 +131,7 @@ func (o *Offer) vfObstacle(pf *topology.NIC, vf inventory.NIC) *obstacle {
 		return noNetdev()
 	case vf.RDMADevices[0].NoGUID:
 		return &obstacle{"NoGUID", "this VF has no GUID, which connections need: set numVFs in a policy, and it is given one"}
-	case !vf.Up() && !pf.LinkLayer.NeedsNetdev():
+	case !vf.Up() && pf.Up() && !pf.LinkLayer.NeedsNetdev():
 		// An Ethernet VF's port follows its interface, which is down until a pod gets it.
 		return &obstacle{"WaitingForSubnetManager", "this VF has a GUID and its port is not active: turn on virtualisation in the subnet manager"}
 	}

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/health"
 	"railyard.dev/railyard/internal/policy"
 	"railyard.dev/railyard/pkg/inventory"
 	"railyard.dev/railyard/pkg/topology"
@@ -16,13 +17,28 @@ import (
 // Settings are the plugin's own, the same on all its nodes.
 type Settings struct {
 	// OnlySelected withholds every NIC that no policy rule selects.
-	OnlySelected bool
-	// SharedSlots is the number of plain devices per Shared NIC, and HostSlots
-	// the least number of host devices, where a device cannot be allocated many times.
-	SharedSlots int
-	HostSlots   int
-	// MultiAllocatable says that the cluster supports consumable capacity.
-	MultiAllocatable bool
+	OnlySelected bool `json:"onlySelected,omitempty"`
+	// SharedSlots is the number of plain devices per Shared NIC, and HostSlots the
+	// least number of host devices, where a device cannot be allocated many times.
+	SharedSlots int `json:"sharedSlots"`
+	HostSlots   int `json:"hostSlots"`
+
+	Features
+}
+
+// Features are those of the cluster.
+type Features struct {
+	// MultiAllocatable says that it has consumable capacity, and Taints that it has device taints.
+	MultiAllocatable bool `json:"multiAllocatable,omitempty"`
+	Taints           bool `json:"taints,omitempty"`
+}
+
+// Validate names the plugin's flags.
+func (s Settings) Validate() error {
+	if min(s.SharedSlots, s.HostSlots) < 0 || max(s.SharedSlots, s.HostSlots) > maxShares {
+		return fmt.Errorf("--shared-slots is %d and --host-slots %d: use 0 to %d", s.SharedSlots, s.HostSlots, maxShares)
+	}
+	return nil
 }
 
 // DefaultSettings keep the slots few, as each costs the scheduler time.
@@ -46,6 +62,7 @@ type Node struct {
 	Changing sets.Set[inventory.Address]
 	// SoftRoCELacks, if not empty, says what the node lacks for Soft-RoCE, and the fix.
 	SoftRoCELacks string
+	Faults        health.Faults
 	// HostClaims is the number of host devices that are prepared.
 	HostClaims int
 	Settings   Settings
@@ -62,16 +79,20 @@ type Offer struct {
 	supplies map[inventory.Address]*supply
 }
 
+// Layout pairs the node's GPUs and NICs.
+func (n Node) Layout() *topology.Layout {
+	return topology.Pair(n.Policy.WithSoftRoCE(n.Inventory), topology.Options{
+		File:     n.TopologyFile,
+		Previous: n.Previous,
+		Rails:    n.Policy.Rails,
+		Role:     func(nic inventory.NIC) v1alpha1.Role { return n.Policy.Rule(nic).Role },
+	})
+}
+
 // NewOffer lays a node out and divides its NICs into devices.
 func NewOffer(node Node) *Offer {
-	node.Inventory = node.Policy.WithSoftRoCE(node.Inventory)
 	o := &Offer{
-		Layout: topology.Pair(node.Inventory, topology.Options{
-			File:     node.TopologyFile,
-			Previous: node.Previous,
-			Rails:    node.Policy.Rails,
-			Role:     func(nic inventory.NIC) v1alpha1.Role { return node.Policy.Rule(nic).Role },
-		}),
+		Layout:   node.Layout(),
 		Withheld: slices.Clone(node.Inventory.Skipped),
 		node:     node,
 		supplies: map[inventory.Address]*supply{},
@@ -89,8 +110,26 @@ func NewOffer(node Node) *Offer {
 	o.addHost()
 	for i := range o.Devices {
 		o.Devices[i].Locality = node.Policy.Locality
+		o.taint(&o.Devices[i])
 	}
 	return o
+}
+
+// taint spares the host device, which still serves through its other NICs.
+func (o *Offer) taint(device *Device) {
+	for _, member := range device.Members {
+		why := o.supplies[member.PF].taint
+		if why == nil || device.Type == TypeHost || device.Unhealthy != "" {
+			continue
+		}
+		if device.Unhealthy = why.reason; device.Pair != nil {
+			o.withhold(device.Pair.GPU, nicWithheld(member.PF, why))
+		}
+	}
+}
+
+func nicWithheld(nic inventory.Address, why *obstacle) *obstacle {
+	return &obstacle{"NICWithheld", fmt.Sprintf("its NIC %s is withheld (%s)", nic, why.reason)}
 }
 
 func (o *Offer) withhold(device inventory.Address, why *obstacle) {
@@ -137,7 +176,7 @@ func (o *Offer) pairMembers(gpu topology.GPU, layer v1alpha1.LinkLayer) ([]Membe
 			continue
 		}
 		if s.obstacle != nil {
-			return nil, &obstacle{"NICWithheld", fmt.Sprintf("its NIC %s is withheld (%s)", address, s.obstacle.reason)}
+			return nil, nicWithheld(address, s.obstacle)
 		}
 		member, ok := s.reserved[gpu.Address]
 		if !ok {
@@ -183,7 +222,7 @@ func (o *Offer) addHost() {
 	}
 	// The slots double as they fill, so that an idle node costs the scheduler little.
 	count := o.node.Settings.HostSlots
-	for count > 0 && count <= 2*o.node.HostClaims {
+	for count > 0 && count <= 2*min(o.node.HostClaims, maxShares) {
 		count *= 2
 	}
 	if o.node.Settings.MultiAllocatable {

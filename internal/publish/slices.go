@@ -21,6 +21,9 @@ const capacityShares resourceapi.QualifiedName = "shares"
 // API converts the device to its form in a ResourceSlice.
 func (d Device) API() resourceapi.Device {
 	device := resourceapi.Device{Name: d.Name, Attributes: d.Attributes()}
+	if d.Unhealthy != "" {
+		device.Taints = []resourceapi.DeviceTaint{{Key: v1alpha1.TaintUnhealthy, Value: d.Unhealthy, Effect: resourceapi.DeviceTaintEffectNoSchedule}}
+	}
 	if d.Shares > 0 {
 		one := resource.MustParse("1")
 		device.AllowMultipleAllocations = new(true)

@@ -1,7 +1,11 @@
 package publish
 
 import (
+	"path"
+	"slices"
+
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/pkg/inventory"
 	"railyard.dev/railyard/pkg/topology"
 )
 
@@ -13,11 +17,10 @@ func (o *Offer) Status() v1alpha1.RDMANodeStatus {
 		Withheld:  o.Withheld,
 	}
 	for _, gpu := range o.Layout.GPUs {
-		entry := v1alpha1.GPUStatus{PCIAddress: string(gpu.Address), Distance: gpu.Distance, Missing: gpu.Missing}
-		for _, nic := range gpu.Paired {
-			entry.Paired = append(entry.Paired, string(nic))
-		}
-		status.GPUs = append(status.GPUs, entry)
+		status.GPUs = append(status.GPUs, v1alpha1.GPUStatus{
+			PCIAddress: string(gpu.Address), Distance: gpu.Distance, Paired: texts(gpu.Paired), Missing: gpu.Missing,
+			Nearest: texts(gpu.Nearest), NearestDistance: gpu.NearestDistance, Location: locate(gpu.PCIFunction, gpu.Place),
+		})
 	}
 	for _, nic := range o.Layout.NICs {
 		s := o.supplies[nic.Address]
@@ -32,6 +35,11 @@ func (o *Offer) Status() v1alpha1.RDMANodeStatus {
 			VFs:         int32(len(nic.VFs)),
 			Policy:      s.rule.Policy,
 			Missing:     nic.Missing,
+			GUIDs:       guids(nic.NIC),
+			Location:    locate(nic.PCIFunction, nic.Place),
+		}
+		if unwell := o.healthObstacle(&nic); unwell != nil {
+			entry.Fault = unwell.reason
 		}
 		if nic.Role != v1alpha1.RoleHost {
 			entry.Mode = s.mode
@@ -42,4 +50,37 @@ func (o *Offer) Status() v1alpha1.RDMANodeStatus {
 		status.NICs = append(status.NICs, entry)
 	}
 	return status
+}
+
+func texts(addresses []inventory.Address) (all []string) {
+	for _, address := range addresses {
+		all = append(all, string(address))
+	}
+	return all
+}
+
+func guids(nic inventory.NIC) (all []string) {
+	for _, function := range append([]inventory.NIC{nic}, nic.VFs...) {
+		for _, port := range function.Ports() {
+			if port.GUID != "" {
+				all = append(all, port.GUID)
+			}
+		}
+	}
+	return all
+}
+
+func locate(device inventory.PCIFunction, place topology.Place) (location v1alpha1.Location) {
+	if place.NUMANode != inventory.NoNUMANode {
+		location.NUMANode = new(int32(place.NUMANode))
+	}
+	// A topology file's switches cut across the roots that sysfs shows.
+	if slices.Equal(place.Bridges, texts(device.Bridges)) {
+		location.Root = path.Base(place.Root)
+	}
+	// Ports and the switches that they lead to alternate. Devices that share a port are functions of one card.
+	for i := 1; i < len(place.Bridges); i += 2 {
+		location.Switches = append(location.Switches, place.Bridges[i])
+	}
+	return location
 }

@@ -20,6 +20,8 @@ type supply struct {
 	mode v1alpha1.Mode
 	// obstacle, if set, withholds the whole NIC.
 	obstacle *obstacle
+	// taint, if set, leaves its devices published and keeps new claims off them.
+	taint *obstacle
 
 	// reserved holds each paired GPU's part.
 	reserved    map[inventory.Address]Member
@@ -36,9 +38,13 @@ func (o *Offer) newSupply(nic *topology.NIC) *supply {
 			s.mode = v1alpha1.ModeVF
 		}
 	}
-	if s.obstacle = o.nicObstacle(s); s.obstacle != nil {
+	unwell := o.healthObstacle(nic)
+	if s.obstacle = o.nicObstacle(s, unwell); s.obstacle != nil {
 		o.withhold(nic.Address, s.obstacle)
 		return s
+	}
+	if s.taint = unwell; unwell != nil {
+		o.withhold(nic.Address, unwell)
 	}
 	switch s.mode {
 	case v1alpha1.ModeVF:

@@ -42,9 +42,17 @@ func (s *scanner) rdmaDevice(functionDir, dir string, physical bool) (RDMADevice
 	}
 
 	device.Ports = s.withNetdevs(device.Ports, layer, functionDir, dir)
-	if layer == v1alpha1.LinkLayerRoCE && physical {
-		for i := range device.Ports {
-			s.countGIDs(dir, &device.Ports[i])
+	for i := range device.Ports {
+		port := &device.Ports[i]
+		if layer == v1alpha1.LinkLayerRoCE && physical {
+			s.countGIDs(dir, port)
+		}
+		if layer != v1alpha1.LinkLayerInfiniBand {
+			continue
+		}
+		// The first GID is the subnet's prefix, then the port's GUID.
+		if gid := strings.ReplaceAll(s.text(portDir(dir, *port), "gids/0"), ":", ""); len(gid) == 32 {
+			port.GUID = "0x" + gid[16:]
 		}
 	}
 	return device, layer, nil

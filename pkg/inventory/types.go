@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"cmp"
+	"slices"
 
 	"railyard.dev/railyard/api/v1alpha1"
 )
@@ -95,6 +96,8 @@ type Port struct {
 	Active bool `json:"active"`
 	// Initializing is set while the link is up and no subnet manager has configured it.
 	Initializing bool `json:"initializing,omitempty"`
+	// GUID is an InfiniBand port's, as a subnet manager's configuration has it: 0x and 16 digits.
+	GUID string `json:"guid,omitempty"`
 	// RateMbps is zero unless the port is active, as a port that is down
 	// reports a placeholder.
 	RateMbps int `json:"rateMbps,omitempty"`
@@ -181,6 +184,19 @@ func (n NIC) Bond() string {
 // Function returns the NIC or VF with the given address, or nil.
 func (inv *Inventory) Function(address Address) *NIC {
 	return cmp.Or(findFunction(inv.NICs, address), findFunction(inv.Ethernet, address))
+}
+
+// Restore puts back a function whose RDMA devices or interfaces are in another
+// network namespace, as it was before they left.
+func (inv *Inventory) Restore(saved NIC) {
+	if function := inv.Function(saved.Address); function != nil && function.Soft == saved.Soft {
+		function.RDMADevices = saved.RDMADevices
+		return
+	}
+	inv.Ethernet = slices.DeleteFunc(inv.Ethernet, func(n NIC) bool { return n.Address == saved.Address })
+	inv.Skipped = slices.DeleteFunc(inv.Skipped, func(w v1alpha1.Withheld) bool { return w.Device == string(saved.Address) })
+	inv.NICs = append(inv.NICs, saved)
+	slices.SortFunc(inv.NICs, func(a, b NIC) int { return a.Address.Compare(b.Address) })
 }
 
 func findFunction(nics []NIC, address Address) *NIC {

@@ -42,6 +42,26 @@ workloads:
   # dropNetworks. rdma/hca is added unless it is listed, or onlySelectedNICs is set.
   resources: []
 
+health:
+  # How long a port must be well before it takes claims again.
+  stableTime: 30s
+  # This many drops of its link, or errors, within the window make a port unhealthy. 0 turns each off.
+  window: 10m
+  maxFlaps: 3
+  maxErrors: 100
+  # Whether a rail that is slower than its peers is unhealthy, and a NIC that has lost PCIe lanes.
+  slowLinks: true
+  narrowedPCIe: true
+  # Evict pods whose devices are unhealthy.
+  evict: false
+
+monitoring:
+  # Add PodMonitors, a PrometheusRule and Grafana dashboards. It needs the Prometheus operator.
+  enabled: false
+  # Further labels on those, by which your Prometheus selects them.
+  labels: {}
+  interval: 30s
+
 # Add the SecurityContextConstraints that the plugin needs. "auto" does so on OpenShift.
 openshift: auto
 
@@ -59,6 +79,8 @@ plugin:
   settleTime: 10s
   # The probes' port on the host's loopback address.
   healthPort: 9747
+  # The port of /metrics on the node's addresses, or 0 for none.
+  metricsPort: 9748
   priorityClassName: system-node-critical
   nodeSelector:
     kubernetes.io/os: linux

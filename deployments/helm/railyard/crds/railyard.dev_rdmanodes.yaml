@@ -177,10 +177,45 @@ spec:
                       - NODE
                       - SYS
                       type: string
+                    location:
+                      description: Location is a device's place in the PCIe tree.
+                      properties:
+                        numaNode:
+                          format: int32
+                          type: integer
+                        root:
+                          description: Root is absent where a topology file overrides
+                            sysfs.
+                          type: string
+                        switches:
+                          description: Switches lead down from the root.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
                     missing:
                       description: Missing is set for a GPU that was seen before and
                         has left the bus.
                       type: boolean
+                    nearest:
+                      description: Nearest holds every NIC at NearestDistance, whatever
+                        its role.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    nearestDistance:
+                      description: |-
+                        Distance is the length of the PCIe path between a GPU and a NIC, in the
+                        terms of `nvidia-smi topo`.
+                      enum:
+                      - PIX
+                      - PXB
+                      - PHB
+                      - NODE
+                      - SYS
+                      type: string
                     paired:
                       description: Paired holds the PCI addresses of the NICs that
                         come with this GPU.
@@ -205,6 +240,16 @@ spec:
                   description: NICStatus is one physical function and what it is used
                     for.
                   properties:
+                    fault:
+                      description: Fault is the reason while it is unhealthy.
+                      type: string
+                    guids:
+                      description: GUIDs are those of its InfiniBand ports, and then
+                        of its VFs'. Partitions list them.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
                     linkLayer:
                       description: LinkLayer is the kind of RDMA network that a NIC
                         is on.
@@ -214,6 +259,23 @@ spec:
                       - EFA
                       - iWARP
                       type: string
+                    location:
+                      description: Location is a device's place in the PCIe tree.
+                      properties:
+                        numaNode:
+                          format: int32
+                          type: integer
+                        root:
+                          description: Root is absent where a topology file overrides
+                            sysfs.
+                          type: string
+                        switches:
+                          description: Switches lead down from the root.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
                     missing:
                       description: Missing is set for a NIC that was seen before and
                         has gone.

@@ -24,6 +24,11 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceslices]
     verbs: [get, list, watch]
+  {{- if .Values.health.evict }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
   # It removes its scheduling gate.
   - apiGroups: [""]
     resources: [pods]

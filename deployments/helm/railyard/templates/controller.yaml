@@ -28,6 +28,8 @@ spec:
           command: [/usr/local/bin/railyard-controller]
           args:
             - --health-address=:8081
+            - --metrics-address=:8080
+            - --evict-unhealthy={{ .Values.health.evict }}
             - --webhook-port=9443
             - {{ printf "--workloads=%s" (include "railyard.workloads" .) | quote }}
             - --group-timeout={{ .Values.controller.groupTimeout }}
@@ -43,6 +45,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
             - {name: health, containerPort: 8081}
+            - {name: metrics, containerPort: 8080}
             - {name: webhook, containerPort: 9443}
           livenessProbe:
             httpGet: {port: health, path: /healthz}

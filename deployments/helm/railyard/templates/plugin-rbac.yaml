@@ -12,6 +12,12 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  {{- if .Values.plugin.metricsPort }}
+  # Metrics name a pod's owner.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -49,7 +49,18 @@ spec:
             - --rescan-interval={{ .Values.plugin.rescanInterval }}
             - --settle-time={{ .Values.plugin.settleTime }}
             - --health-address=127.0.0.1:{{ .Values.plugin.healthPort }}
+            - "--metrics-address={{ with .Values.plugin.metricsPort }}:{{ . }}{{ end }}"
+            - --stable-time={{ .Values.health.stableTime }}
+            - --fault-window={{ .Values.health.window }}
+            - --max-flaps={{ int64 .Values.health.maxFlaps }}
+            - --max-errors={{ int64 .Values.health.maxErrors }}
+            - --fault-slow-links={{ .Values.health.slowLinks }}
+            - --fault-narrowed-pcie={{ .Values.health.narrowedPCIe }}
             - --v={{ .Values.logLevel }}
+          {{- with .Values.plugin.metricsPort }}
+          ports:
+            - {name: metrics, containerPort: {{ . }}}
+          {{- end }}
           env:
             - name: NODE_NAME
               valueFrom:

@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/httpstream"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // As kubectl has it.
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/remotecommand"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/apiclient"
+)
+
+// connection is kubectl's flags. Nothing is read until a command needs the cluster.
+type connection struct{ clientcmd.ClientConfig }
+
+func addConnectionFlags(root *cobra.Command) connection {
+	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
+	root.PersistentFlags().StringVar(&rules.ExplicitPath, clientcmd.RecommendedConfigPathFlag, "", "the kubeconfig `FILE`")
+	names := clientcmd.RecommendedConfigOverrideFlags("")
+	names.ClusterOverrideFlags.APIServer.ShortName = "s"
+	clientcmd.BindOverrideFlags(overrides, root.PersistentFlags(), names)
+	return connection{clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)}
+}
+
+// cluster is an open connection.
+type cluster struct {
+	kubernetes.Interface
+
+	railyard  rest.Interface
+	config    *rest.Config
+	namespace string
+}
+
+func (c connection) open() (*cluster, error) {
+	config, err := c.ClientConfig.ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("find the cluster: give --kubeconfig, or work without one through --sysfs, --capture or --machine: %w", err)
+	}
+	config.QPS, config.Burst = 50, 100
+	opened := &cluster{config: config}
+	if opened.namespace, _, err = c.Namespace(); err != nil {
+		return nil, err
+	}
+	opened.Interface, opened.railyard, err = apiclient.New(config)
+	return opened, err
+}
+
+// rdmaNodes returns the named ones or, with no names, all.
+func (c *cluster) rdmaNodes(ctx context.Context, names ...string) ([]v1alpha1.RDMANode, error) {
+	var list v1alpha1.RDMANodeList
+	if len(names) == 0 {
+		err := c.railyard.Get().Resource("rdmanodes").Do(ctx).Into(&list)
+		if apierrors.IsNotFound(err) {
+			err = fmt.Errorf("the cluster has no RDMANodes: install Railyard's chart: %w", err)
+		}
+		return list.Items, err
+	}
+	list.Items = make([]v1alpha1.RDMANode, len(names))
+	for i, name := range names {
+		err := c.railyard.Get().Resource("rdmanodes").Name(name).Do(ctx).Into(&list.Items[i])
+		if apierrors.IsNotFound(err) {
+			err = fmt.Errorf("railyard-plugin has not reported from a node %q: name one that kubectl get rdmanodes lists", name)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return list.Items, nil
+}
+
+// exec falls back to SPDY, as kubectl does, where a proxy does not pass WebSockets.
+func (c *cluster) exec(ctx context.Context, pod *corev1.Pod, command []string, stdout, stderr io.Writer) error {
+	options := &corev1.PodExecOptions{Container: pod.Spec.Containers[0].Name, Command: command, Stdout: true, Stderr: true}
+	url := c.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").VersionedParams(options, scheme.ParameterCodec).URL()
+	webSocket, err := remotecommand.NewWebSocketExecutor(c.config, "GET", url.String())
+	if err != nil {
+		return err
+	}
+	spdy, err := remotecommand.NewSPDYExecutor(c.config, "POST", url)
+	if err != nil {
+		return err
+	}
+	executor, err := remotecommand.NewFallbackExecutor(webSocket, spdy, func(err error) bool { return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err) })
+	if err != nil {
+		return err
+	}
+	return executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: stdout, Stderr: stderr})
+}
+
+func (c connection) completeNodes(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if opened, err := c.open(); err == nil {
+		nodes, _ := opened.rdmaNodes(cmd.Context())
+		for _, node := range nodes {
+			names = append(names, node.Name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func (c connection) completePods(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	if opened, err := c.open(); err == nil {
+		if pods, err := opened.CoreV1().Pods(opened.namespace).List(cmd.Context(), metav1.ListOptions{}); err == nil {
+			for _, pod := range pods.Items {
+				names = append(names, pod.Name)
+			}
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}

@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+	resourceapi "k8s.io/api/resource/v1"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/claimdata"
+)
+
+// nodeReport is an RDMANode, and who holds its NICs.
+type nodeReport struct {
+	v1alpha1.RDMANodeStatus
+
+	Name    string   `json:"name"`
+	Holders []holder `json:"holders"`
+}
+
+type holder struct {
+	// NIC is the PF, and Function the VF or the PF again.
+	NIC       string   `json:"nic"`
+	Function  string   `json:"function"`
+	Namespace string   `json:"namespace"`
+	Claim     string   `json:"claim"`
+	Pods      []string `json:"pods"`
+}
+
+func (r nodeReport) podsOn(nic string) (pods []string) {
+	for _, h := range r.Holders {
+		for _, pod := range h.Pods {
+			if name := h.Namespace + "/" + pod; h.NIC == nic && !slices.Contains(pods, name) {
+				pods = append(pods, name)
+			}
+		}
+	}
+	return pods
+}
+
+func (to connection) reports(cmd *cobra.Command, names []string) ([]nodeReport, error) {
+	c, err := to.open()
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := c.rdmaNodes(cmd.Context(), names...)
+	if err != nil {
+		return nil, err
+	}
+	claims, err := c.claims(cmd)
+	byNode := holders(claims)
+	reports := []nodeReport{}
+	for _, node := range nodes {
+		if len(names) > 0 || hasHardware(node) {
+			reports = append(reports, nodeReport{Name: node.Name, RDMANodeStatus: node.Status, Holders: orEmpty(byNode[node.Name])})
+		}
+	}
+	return reports, err
+}
+
+func holders(claims []resourceapi.ResourceClaim) map[string][]holder {
+	byNode := map[string][]holder{}
+	for _, claim := range claims {
+		pods := []string{}
+		for _, consumer := range claim.Status.ReservedFor {
+			pods = append(pods, consumer.Name)
+		}
+		// A node has one pool, of its own name.
+		own := slices.IndexFunc(claim.Status.Devices, func(d resourceapi.AllocatedDeviceStatus) bool { return d.Driver == v1alpha1.DriverName })
+		for _, device := range claimdata.Of(&claim) {
+			for _, nic := range device.NICs {
+				node := claim.Status.Devices[own].Pool
+				byNode[node] = append(byNode[node], holder{NIC: string(nic.PFAddress), Function: string(nic.PCIAddress), Namespace: claim.Namespace, Claim: claim.Name, Pods: pods})
+			}
+		}
+	}
+	return byNode
+}
+
+func newStatusCommand(to connection) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "status [NODE...]",
+		Short:             "Show each NIC's rail, health and pods, and what is withheld",
+		Example:           "  kubectl rdma status\n  kubectl rdma status node-7 -o wide   # with GUIDs, for the subnet manager",
+		ValidArgsFunction: to.completeNodes,
+	}
+	output := addFormatFlag(cmd, formatText, formatWide, formatJSON, formatYAML)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		reports, err := to.reports(cmd, args)
+		if err != nil {
+			return err
+		}
+		if output.isText() {
+			return printStatus(cmd.OutOrStdout(), reports, output.value == formatWide)
+		}
+		return encode(cmd.OutOrStdout(), output, nodeList[nodeReport]{reports})
+	}
+	return cmd
+}
+
+func printStatus(out io.Writer, reports []nodeReport, wide bool) error {
+	var text strings.Builder
+	var withheld []v1alpha1.Withheld
+	table, paint := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0), painterFor(out)
+	printRow(table, wide, 3, "NODE", "RAIL", "NIC", "LINK", "MODE", "GPUS", paint(none, "HEALTH"), "PODS", "PCI ADDRESS", "INTERFACES", "GUIDS")
+	for _, r := range reports {
+		for _, nic := range r.NICs {
+			var gpus []string
+			for i, gpu := range r.GPUs {
+				if slices.Contains(gpu.Paired, nic.PCIAddress) {
+					gpus = append(gpus, fmt.Sprintf("%d (%s)", i, gpu.Distance))
+				}
+			}
+			health := paint(green, "ok")
+			if fault := faultOf(nic); fault != "" {
+				health = paint(red, fault)
+			}
+			printRow(table, wide, 3, r.Name, railOrRole(nic), nameOf(nic), fmt.Sprintf("%s %g Gb/s", nic.LinkLayer, float64(nic.RateMbps)/1000), modeOf(nic), strings.Join(gpus, ", "),
+				health, strings.Join(r.podsOn(nic.PCIAddress), ","), nic.PCIAddress, strings.Join(nic.Netdevs, ","), strings.Join(nic.GUIDs, ","))
+		}
+		for _, w := range r.Withheld {
+			w.Device = r.Name + " " + w.Device
+			withheld = append(withheld, w)
+		}
+	}
+	printWithheld(table, withheld)
+	return flushTrimmed(out, table, &text)
+}
+
+func faultOf(nic v1alpha1.NICStatus) string {
+	if nic.Missing {
+		return "Missing"
+	}
+	return nic.Fault
+}
+
+// nameOf names a Soft-RoCE NIC, which has no RDMA device until a pod gets it, by its interface.
+func nameOf(nic v1alpha1.NICStatus) string {
+	return plain(cmp.Or(strings.Join(nic.RDMADevices, ","), strings.Join(nic.Netdevs, ",")))
+}
+
+func railOrRole(nic v1alpha1.NICStatus) string {
+	return cmp.Or(railText(nic.Rail), strings.ToLower(string(nic.Role)))
+}
+
+func modeOf(nic v1alpha1.NICStatus) string {
+	if nic.Mode == v1alpha1.ModeVF {
+		return count(int(nic.VFs), "VF")
+	}
+	return string(nic.Mode)
+}

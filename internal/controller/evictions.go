@@ -1,0 +1,56 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/podevent"
+)
+
+// evictions evicts the pods whose devices are unhealthy. Unlike a NoExecute
+// taint, that works in every cluster and respects disruption budgets.
+type evictions struct{ client client.Client }
+
+func setUpEvictions(mgr manager.Manager) error {
+	e := evictions{mgr.GetClient()}
+	return builder.ControllerManagedBy(mgr).Named("evictions").WithOptions(controller.Options{RateLimiter: retrySoon()}).
+		For(&resourceapi.ResourceClaim{}).Complete(reconcile.AsReconciler(e.client, e))
+}
+
+// Reconcile implements reconcile.ObjectReconciler.
+func (e evictions) Reconcile(ctx context.Context, claim *resourceapi.ResourceClaim) (reconcile.Result, error) {
+	i := slices.IndexFunc(claim.Status.Devices, func(d resourceapi.AllocatedDeviceStatus) bool {
+		return d.Driver == v1alpha1.DriverName && meta.IsStatusConditionFalse(d.Conditions, v1alpha1.ConditionHealthy)
+	})
+	if i < 0 {
+		return reconcile.Result{}, nil
+	}
+	var problems error
+	why := meta.FindStatusCondition(claim.Status.Devices[i].Conditions, v1alpha1.ConditionHealthy).Message
+	for _, consumer := range claim.Status.ReservedFor {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, Name: consumer.Name, UID: consumer.UID}}
+		eviction := &policyv1.Eviction{DeleteOptions: metav1.NewPreconditionDeleteOptions(string(consumer.UID))}
+		err := e.client.SubResource("eviction").Create(ctx, pod, eviction)
+		if err == nil {
+			err = tell(ctx, e.client, pod, podevent.Note{Warning: true, Reason: "RDMAEvicted", Message: why})
+		}
+		if ignoreStale(err) != nil {
+			problems = errors.Join(problems, fmt.Errorf("evict pod %s: %w", consumer.Name, err))
+		}
+	}
+	return reconcile.Result{}, problems
+}

@@ -1,0 +1,102 @@
+package doctor
+
+import (
+	"encoding/binary"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
+)
+
+func gpuDriver(n Node) (findings []Finding) {
+	for _, gpu := range n.Inventory.GPUs {
+		switch gpu.Driver {
+		case "nvidia", "amdgpu":
+		case "":
+			findings = append(findings, found(Fault, "no driver is bound to the GPU: install NVIDIA's or AMD's kernel driver", gpu.Address))
+		default:
+			findings = append(findings, found(Fault, "the GPU is bound to "+gpu.Driver+": bind nvidia or amdgpu, unless it is meant for a virtual machine", gpu.Address))
+		}
+	}
+	return findings
+}
+
+// gpuDirect knows NVIDIA's closed module, which cannot export dma-bufs, by its taint. AMD's driver always can.
+func gpuDirect(n Node) []Finding {
+	if !slices.ContainsFunc(n.Inventory.GPUs, func(gpu inventory.PCIFunction) bool { return gpu.Driver == "nvidia" }) {
+		return nil
+	}
+	if slices.ContainsFunc([]string{"module/nvidia_peermem", "module/nv_peer_mem", "module/efa_nv_peermem", "kernel/mm/memory_peers/nv_mem"}, n.has) {
+		return nil
+	}
+	switch taint, known := n.text("module/nvidia/taint"); {
+	case !known:
+		return []Finding{found(Unchecked, "nvidia_peermem is not loaded, and sysfs does not say whether the GPU driver has dma-buf: use NVIDIA's open kernel module, or run modprobe nvidia_peermem")}
+	case strings.Contains(taint, "P"):
+		return []Finding{found(Fault, "there is neither nvidia_peermem nor dma-buf, so traffic is copied through host memory: run modprobe nvidia_peermem, or use NVIDIA's open kernel module")}
+	}
+	return nil
+}
+
+// redirects reads a bridge's Access Control Services. Only root sees past the first 64 bytes.
+func (n Node) redirects(bridge inventory.Address) (redirects, known bool) {
+	const firstExtended, capabilityACS, control, redirectRequests, redirectCompletions = 0x100, 0x000d, 6, 1 << 2, 1 << 3
+	config, _ := fs.ReadFile(n.Sysfs, path.Join("bus/pci/devices", string(bridge), "config"))
+	at := firstExtended
+	// The list could loop, and has room for no more than this.
+	for range 512 {
+		if at < firstExtended || at+control+2 > len(config) {
+			break
+		}
+		header := binary.LittleEndian.Uint32(config[at:])
+		if header&0xffff == capabilityACS {
+			return binary.LittleEndian.Uint16(config[at+control:])&(redirectRequests|redirectCompletions) != 0, true
+		}
+		at = int(header>>20) &^ 3
+	}
+	return false, len(config) >= firstExtended
+}
+
+// acs looks at the bridges from the switch that a GPU and its NIC share down to each.
+func acs(n Node) (findings []Finding) {
+	for _, gpu := range n.Offer.Layout.GPUs {
+		for _, address := range gpu.Paired {
+			nic, shared := n.Offer.Layout.NIC(address), 0
+			for shared < min(len(gpu.Bridges), len(nic.Bridges)) && gpu.Bridges[shared] == nic.Bridges[shared] {
+				shared++
+			}
+			if shared == 0 {
+				continue
+			}
+			for _, bridge := range slices.Concat(gpu.Bridges[shared:], nic.Bridges[shared:]) {
+				if on, known := n.redirects(bridge); !known {
+					findings = append(findings, found(Unchecked, "the switches' configuration cannot be read: run this as root, or as kubectl rdma doctor NODE"))
+				} else if on {
+					findings = append(findings, found(Fault, "ACS on this bridge sends traffic between a GPU and its NIC through the CPU: "+
+						"unless the NICs use ATS, turn ACS off in the BIOS, or run setpci -s ADDRESS ECAP_ACS+6.w=0", bridge))
+				}
+			}
+		}
+	}
+	return findings
+}
+
+func flatTopology(n Node) []Finding {
+	layout, rails := n.Offer.Layout, n.compute()
+	if len(layout.GPUs) < 2 || len(rails) < 2 {
+		return nil
+	}
+	for _, gpu := range layout.GPUs {
+		if slices.ContainsFunc(rails, func(nic topology.NIC) bool {
+			distance := gpu.Place.Distance(nic.Place)
+			// Cards that all share one switch are simply near.
+			return distance != gpu.Place.Distance(rails[0].Place) || len(topology.Within(distance)) <= 2
+		}) {
+			return nil
+		}
+	}
+	return []Finding{found(Advice, "the topology is flat, with every NIC as far from a GPU as any other, so pairs are arbitrary: give the chart's topologyFiles this machine's NCCL topology file")}
+}

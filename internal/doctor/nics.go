@@ -1,0 +1,154 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/health"
+	"railyard.dev/railyard/pkg/inventory"
+	"railyard.dev/railyard/pkg/topology"
+)
+
+var (
+	driverReasons = []string{"NoVerbs", "NoRDMADevice"}
+	// harmlessReasons are by design, or follow from another finding.
+	harmlessReasons = []string{"HostRole", "NotSelected", "NICWithheld", "BondMember", "NVSwitchManagement", "NotAnEndpoint", "NotPCI", "UnknownLinkLayer", "ExclusiveNetnsMode"}
+	passingReasons  = []string{"Provisioning", "WaitingForClaims", "Uplink", "HostSoftDevice"}
+)
+
+func (n Node) compute() []topology.NIC {
+	return slices.DeleteFunc(slices.Clone(n.Offer.Layout.NICs), func(nic topology.NIC) bool { return nic.Role != v1alpha1.RoleCompute || nic.Missing })
+}
+
+// modules judges each by what it provides, as it may be built in.
+func modules(n Node) (findings []Finding) {
+	for _, withheld := range n.Offer.Withheld {
+		if slices.Contains(driverReasons, withheld.Reason) {
+			findings = append(findings, found(Fault, withheld.Message, inventory.Address(withheld.Device)))
+		}
+	}
+	if len(n.Offer.Layout.NICs) == 0 && len(findings) == 0 {
+		return []Finding{found(Fault, "there is no RDMA device: load the NIC's RDMA driver, such as mlx5_ib, or set softRoCE in a policy")}
+	}
+	// EFA has no connection manager.
+	if n.Inventory.ConnectionManager == nil && slices.ContainsFunc(n.Offer.Layout.NICs, func(nic topology.NIC) bool { return nic.LinkLayer != v1alpha1.LinkLayerEFA && !nic.Soft }) {
+		findings = append(findings, found(Fault, "there is no rdma_cm device, which librdmacm needs: run modprobe rdma_ucm"))
+	}
+	for _, nic := range n.compute() {
+		if nic.LinkLayer == v1alpha1.LinkLayerInfiniBand && len(nic.NetdevNames()) == 0 {
+			findings = append(findings, found(Advice, "no IPoIB interface, so pods get no addresses: if they need them, run modprobe ib_ipoib", nic.Address))
+		}
+	}
+	return findings
+}
+
+func links(n Node) (findings []Finding) {
+	withheld := map[inventory.Address]bool{}
+	for _, w := range n.Offer.Withheld {
+		address, level := inventory.Address(w.Device), Fault
+		// A card's spare port is often left without a cable.
+		if nic := n.Offer.Layout.NIC(address); slices.Contains(passingReasons, w.Reason) || w.Reason == health.ReasonLinkDown && nic != nil && len(nic.GPUs) == 0 && len(n.Offer.Devices) > 0 {
+			level = Advice
+		}
+		if withheld[address] = true; !slices.Contains(driverReasons, w.Reason) && !slices.Contains(harmlessReasons, w.Reason) {
+			findings = append(findings, found(level, w.Message, address))
+		}
+	}
+	for _, nic := range n.compute() {
+		fault := health.Narrowed(n.Sysfs, nic.PCIFunction)
+		fault = cmp.Or(fault, health.Slow(n.Offer.Layout, nic, inventory.Port{RateMbps: nic.RateMbps()}))
+		if fault.Reason != "" && !withheld[nic.Address] {
+			findings = append(findings, found(Fault, fault.Message, nic.Address))
+		}
+	}
+	return findings
+}
+
+func netnsMode(n Node) (findings []Finding) {
+	for _, withheld := range n.Offer.Withheld {
+		if withheld.Reason == "ExclusiveNetnsMode" {
+			// Without the node's policy, Shared is only a guess.
+			level := map[bool]Level{true: Fault, false: Advice}[n.Host != nil]
+			findings = append(findings, found(level, "the RDMA netns mode is exclusive, and "+withheld.Message, inventory.Address(withheld.Device)))
+		}
+	}
+	return findings
+}
+
+func mtu(n Node) (findings []Finding) {
+	type key struct {
+		layer v1alpha1.LinkLayer
+		mtu   int
+	}
+	counts, usual := map[key]int{}, map[v1alpha1.LinkLayer]int{}
+	own := func(nic topology.NIC) key {
+		for _, port := range nic.Ports() {
+			if port.Netdev != nil {
+				return key{nic.LinkLayer, port.Netdev.MTU}
+			}
+		}
+		return key{}
+	}
+	rails := slices.DeleteFunc(n.compute(), func(nic topology.NIC) bool {
+		return own(nic).mtu == 0 || len(nic.GPUs) == 0 && len(n.Offer.Layout.GPUs) > 0
+	})
+	for _, nic := range rails {
+		k := own(nic)
+		counts[k]++
+		if best := (key{k.layer, usual[k.layer]}); counts[k] > counts[best] || counts[k] == counts[best] && k.mtu > best.mtu {
+			usual[k.layer] = k.mtu
+		}
+	}
+	for _, nic := range rails {
+		if k := own(nic); k.mtu != usual[k.layer] {
+			findings = append(findings, found(Fault, fmt.Sprintf("MTU %d, where the other rails have %d: set mtu in an RDMANodePolicy, and the same on the switch", k.mtu, usual[k.layer]), nic.Address))
+		}
+	}
+	return findings
+}
+
+func pfc(n Node) (findings []Finding) {
+	for _, nic := range n.compute() {
+		if nic.LinkLayer != v1alpha1.LinkLayerRoCE || nic.Soft {
+			continue
+		}
+		for _, name := range nic.NetdevNames() {
+			var priorities uint8
+			known := false
+			if n.Host != nil {
+				priorities, known = n.Host.PFC[name]
+			}
+			if !known {
+				findings = append(findings, found(Unchecked, "PFC is not in sysfs, or the driver does not report it: run dcb pfc show dev NAME on the node"))
+			} else if priorities == 0 {
+				findings = append(findings, found(Advice, "PFC is off, so congestion drops packets: unless the fabric is meant to be lossy, run dcb pfc set dev NAME prio-pfc 3:on", nic.Address))
+			}
+		}
+	}
+	return findings
+}
+
+func runtime(n Node) (findings []Finding) {
+	if n.Host == nil {
+		return []Finding{found(Unchecked, "CDI and NRI are not in sysfs: run kubectl rdma doctor NODE")}
+	}
+	name, number, _ := strings.Cut(n.Host.Runtime, "://")
+	release, err := version.ParseGeneric(number)
+	switch {
+	case err != nil || name != "containerd" && name != "cri-o":
+		findings = append(findings, found(Unchecked, "the runtime is not containerd or CRI-O: check that it supports CDI"))
+	case name == "containerd" && release.LessThan(version.MajorMinor(1, 7)):
+		findings = append(findings, found(Fault, "containerd "+number+" has no CDI, so pods get no devices: upgrade to containerd 2"))
+	case name == "containerd" && release.Major() < 2:
+		findings = append(findings, found(Advice, "containerd "+number+" has CDI off by default: set enable_cdi = true, or upgrade to containerd 2"))
+	}
+	if !n.Host.NRI {
+		findings = append(findings, found(Advice, "there is no NRI socket, so containers get no NCCL settings and no more locked memory: turn NRI on in the runtime, or set the chart's nriDir"))
+	}
+	return findings
+}

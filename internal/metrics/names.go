@@ -1,0 +1,96 @@
+//go:build linux
+
+package metrics
+
+import (
+	"regexp"
+	"strings"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// series is what a counter of the kernel's becomes.
+type series struct {
+	desc  *prometheus.Desc
+	scale float64
+	gauge bool
+	// fallback marks a driver's own traffic counter, which is used where the port has no standard one.
+	fallback bool
+}
+
+func counter(name, help string, scale float64) series {
+	return series{desc: prometheus.NewDesc("railyard_"+name+"_total", help, nil, nil), scale: scale}
+}
+
+func (s series) scaled(scale float64, fallback bool) series {
+	s.scale, s.fallback = scale, fallback
+	return s
+}
+
+var (
+	transmitBytes   = counter("port_transmit_bytes", "Bytes sent.", 1)
+	receiveBytes    = counter("port_receive_bytes", "Bytes received.", 1)
+	transmitPackets = counter("port_transmit_packets", "Packets sent.", 1)
+	receivePackets  = counter("port_receive_packets", "Packets received.", 1)
+)
+
+// known has the counters that are not simply named after their files. The data counters count words of four bytes.
+var known = map[string]series{
+	"counters/port_xmit_data": transmitBytes.scaled(4, false), "counters/port_rcv_data": receiveBytes.scaled(4, false),
+	"counters/port_xmit_packets": transmitPackets, "counters/port_rcv_packets": receivePackets,
+	"counters/port_xmit_wait": counter("port_transmit_wait_ticks", "Ticks of the port's clock in which it had data and could not send.", 1),
+	// Soft-RoCE's, then EFA's and Broadcom's.
+	"hw_counters/sent_bytes": transmitBytes.scaled(1, true), "hw_counters/rcvd_bytes": receiveBytes.scaled(1, true),
+	"hw_counters/sent_pkts": transmitPackets.scaled(1, true), "hw_counters/rcvd_pkts": receivePackets.scaled(1, true),
+	"hw_counters/tx_bytes": transmitBytes.scaled(1, true), "hw_counters/rx_bytes": receiveBytes.scaled(1, true),
+	"hw_counters/tx_pkts": transmitPackets.scaled(1, true), "hw_counters/rx_pkts": receivePackets.scaled(1, true),
+}
+
+var (
+	wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])`)
+	notInName = regexp.MustCompile(`[^a-z0-9]+`)
+	spelt     = strings.NewReplacer("xmit", "transmit", "rcv_", "receive_")
+
+	derived sync.Map
+)
+
+// seriesOf names any counter. It returns false for lifespan, which is a setting.
+func seriesOf(dir, file string) (series, bool) {
+	key := dir + "/" + file
+	if s, ok := known[key]; ok || file == "lifespan" {
+		return s, ok
+	}
+	if s, ok := derived.Load(key); ok {
+		return s.(series), true
+	}
+	name := strings.Trim(notInName.ReplaceAllString(strings.ToLower(wordStart.ReplaceAllString(file, "${1}_$2")), "_"), "_")
+	s := counter("hardware_"+strings.TrimSuffix(name, "_total"), "The driver's counter "+name+".", 1)
+	if dir == "counters" {
+		name = spelt.Replace(strings.TrimPrefix(name, "port_"))
+		s = counter("port_"+name, "The port's counter "+name+".", 1)
+	} else if strings.HasPrefix(name, "active_") || strings.HasPrefix(name, "watermark_") {
+		// Broadcom's driver reports resources in use here.
+		s = series{desc: prometheus.NewDesc("railyard_hardware_"+name, "The driver's figure "+name+".", nil, nil), scale: 1, gauge: true}
+	}
+	derived.Store(key, s)
+	return s, true
+}
+
+var (
+	pauseFrames = counter("port_pause_frames", "Pause frames, by direction and priority.", 1)
+	pauseTime   = counter("port_pause_seconds", "Time spent paused, by direction and priority.", 1e-6)
+)
+
+// ethtoolSeries picks pause and congestion counters from an interface's, which
+// each driver names in its own way. A match has the direction and perhaps a priority.
+var ethtoolSeries = []struct {
+	pattern *regexp.Regexp
+	series  series
+}{
+	{regexp.MustCompile(`^(rx|tx)_(?:prio(\d)_pause|pfc_ena_frames_pri(\d)|priority_(\d)_xoff(?:\.nic)?|pause_ctrl_phy|pause_frames|flow_control_xoff)$`), pauseFrames},
+	{regexp.MustCompile(`^(rx|tx)_(?:prio(\d)|global)_pause_duration$`), pauseTime},
+	{regexp.MustCompile(`^(rx)_prio(\d)_discards$`), counter("port_priority_discards", "Frames dropped for want of buffer, by priority.", 1)},
+	{regexp.MustCompile(`^(rx)_prio(\d)_cong_discard$`), counter("port_congestion_discards", "Frames dropped because the host was congested, by priority.", 1)},
+	{regexp.MustCompile(`^(rx)_prio(\d)_marked$`), counter("port_congestion_marks", "Frames marked with ECN because the host was congested, by priority.", 1)},
+}

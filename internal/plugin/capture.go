@@ -1,0 +1,122 @@
+//go:build linux
+
+package plugin
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/attach"
+	"railyard.dev/railyard/internal/capture"
+	"railyard.dev/railyard/internal/doctor"
+	"railyard.dev/railyard/internal/publish"
+	"railyard.dev/railyard/pkg/inventory"
+)
+
+// captureSocket is in the plugin's container, so that a capture takes the right to exec into that.
+const captureSocket = "capture.sock"
+
+// Capture asks the plugin that runs with the same options for a capture.
+func Capture(ctx context.Context, options Options, out io.Writer) error {
+	client := http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(string(options.dir()), captureSocket))
+	}}}
+	response, err := client.Get("http://plugin/")
+	if err != nil {
+		return fmt.Errorf("ask the running plugin: %w", err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		text, _ := io.ReadAll(response.Body)
+		return errors.New(string(bytes.TrimSpace(text)))
+	}
+	_, err = io.Copy(out, response.Body)
+	return err
+}
+
+func (p *publisher) serveCapture(w http.ResponseWriter, _ *http.Request) {
+	var archive bytes.Buffer
+	if err := p.writeCapture(&archive); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = archive.WriteTo(w)
+}
+
+// writeCapture runs the scan and the doctor, so that the recorder sees all that they read.
+func (p *publisher) writeCapture(out io.Writer) error {
+	recorder := capture.NewRecorder(newSysfs(p.options.Sysfs))
+	found, err := inventory.Scan(recorder)
+	if err != nil {
+		return fmt.Errorf("read sysfs: %w", err)
+	}
+	node := capture.Node{Name: p.options.NodeName, Settings: p.options.Settings, Known: *p.memory.hardware.value.Load()}
+	described := publish.Node{Inventory: found}
+	// A node whose configuration is broken is worth capturing too.
+	if report := p.lastReport.Load(); report != nil && report.layout != nil {
+		described = report.node
+		if err := p.describeForCapture(&node, report); err != nil {
+			return err
+		}
+	}
+	node.Host.NRI, node.Host.PFC = isSocket(p.options.NRISocket), map[string]uint8{}
+	if own, err := p.cluster.node(); err == nil {
+		node.Host.Runtime = own.Status.NodeInfo.ContainerRuntimeVersion
+	}
+	for _, nic := range found.NICs {
+		for _, name := range nic.NetdevNames() {
+			if priorities, err := attach.PFC(name); err == nil {
+				node.Host.PFC[name] = priorities
+			}
+		}
+	}
+	doctor.Examine(doctor.Node{Sysfs: recorder, Inventory: found, Offer: publish.NewOffer(described)})
+	return recorder.Write(out, node)
+}
+
+func (p *publisher) describeForCapture(node *capture.Node, report *nodeReport) error {
+	n := report.node
+	node.Settings, node.Faults, node.HostClaims, node.SoftRoCELacks = n.Settings, n.Faults, n.HostClaims, n.SoftRoCELacks
+	node.Uplinks, node.Changing = sets.List(n.Uplinks), sets.List(n.Changing)
+	for _, record := range report.held {
+		for _, device := range record.Devices {
+			for _, member := range device.Members {
+				if function := n.Inventory.Function(member.Function.Address); function != nil && member.Mode != v1alpha1.ModeShared {
+					node.InPods = append(node.InPods, *function)
+				}
+			}
+		}
+	}
+	var named []string
+	for _, name := range n.Policy.Names {
+		if policy := cached[v1alpha1.RDMANodePolicy](p.cluster.policies, name); policy != nil {
+			node.Policies = append(node.Policies, v1alpha1.RDMANodePolicy{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: policy.Spec})
+			named = append(named, policy.Spec.Locality.Block, policy.Spec.Locality.NetworkBlock, policy.Spec.Locality.Island)
+		}
+	}
+	own, err := p.cluster.node()
+	if err != nil {
+		return err
+	}
+	node.Labels = maps.Clone(own.Labels)
+	maps.DeleteFunc(node.Labels, func(key, _ string) bool { return !slices.Contains(named, key) })
+	if path := report.status.TopologyFile; path != "" {
+		text, err := os.ReadFile(path)
+		node.TopologyFile = string(text)
+		return err
+	}
+	return nil
+}

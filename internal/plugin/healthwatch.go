@@ -1,0 +1,125 @@
+//go:build linux
+
+package plugin
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/health"
+	"railyard.dev/railyard/internal/podevent"
+	"railyard.dev/railyard/internal/prepare"
+	"railyard.dev/railyard/internal/publish"
+	"railyard.dev/railyard/pkg/inventory"
+)
+
+// faultOf returns the first fault among a device's NICs, with the NIC in its message.
+func (r *nodeReport) faultOf(device publish.Device) health.Fault {
+	if r == nil || r.layout == nil {
+		return health.Fault{}
+	}
+	for _, member := range device.Members {
+		fault := r.node.Faults[member.PF]
+		if nic := r.layout.NIC(member.PF); nic == nil || nic.Missing {
+			fault = health.Fault{Reason: "Missing", Message: "it has gone: check the card and its driver"}
+		}
+		if fault.Reason != "" {
+			return health.Fault{Reason: fault.Reason, Message: fmt.Sprintf("NIC %s (%s): %s", member.PF, member.PFName, fault.Message)}
+		}
+	}
+	return health.Fault{}
+}
+
+// excuseMoves tells the monitor of whole NICs that have entered or left a pod, which drops their link.
+func (p *publisher) excuseMoves(held []*prepare.Record) {
+	moved := sets.New[inventory.Address]()
+	for _, record := range held {
+		for _, device := range record.Devices {
+			for _, member := range device.Members {
+				if member.Mode == v1alpha1.ModeExclusive && record.Attachment != nil && !record.Attachment.Host {
+					moved.Insert(member.PF)
+				}
+			}
+		}
+	}
+	for address := range moved.SymmetricDifference(p.moved) {
+		p.monitor.Excuse(address, time.Now())
+	}
+	p.moved = moved
+}
+
+// tellOfHealth tells the pods whose devices have failed or recovered since the last round.
+func (p *publisher) tellOfHealth(ctx context.Context, report *nodeReport, held []*prepare.Record) {
+	told := map[types.UID]sets.Set[health.Fault]{}
+	for _, record := range held {
+		before, now := p.told[record.Claim.UID], sets.New[health.Fault]()
+		for _, device := range record.Devices {
+			if fault := report.faultOf(device.Device); fault.Reason != "" {
+				now.Insert(fault)
+			}
+		}
+		if told[record.Claim.UID] = now; maps.Equal(before, now) {
+			continue
+		}
+		p.healthChanged(record)
+		var notes []podevent.Note
+		for fault := range now.Difference(before) {
+			notes = append(notes, podevent.Note{Warning: true, Reason: "RDMAUnhealthy", Message: fault.Reason + ": " + fault.Message})
+		}
+		if len(now) == 0 {
+			notes = append(notes, podevent.Note{Reason: "RDMAHealthy", Message: "The NICs of claim " + record.Claim.Name + " are healthy again"})
+		}
+		for _, pod := range record.Users() {
+			for _, note := range notes {
+				p.cluster.tell(ctx, podevent.Pod{Namespace: record.Claim.Namespace, Name: pod.Name, UID: types.UID(pod.UID)}, note)
+			}
+		}
+	}
+	p.told = told
+}
+
+// WatchHealthStatus implements kubeletplugin.DRAPlugin. The kubelet forgets a report after 30 s.
+func (d *driver) WatchHealthStatus(ctx context.Context, reports chan<- kubeletplugin.DeviceHealthReport) error {
+	var last *nodeReport
+	for sent := (time.Time{}); ; {
+		if report := d.publisher.lastReport.Load(); report != nil && (report != last || time.Since(sent) > 10*time.Second) {
+			select {
+			case reports <- d.publisher.deviceHealth(report):
+			case <-ctx.Done():
+			}
+			last, sent = report, time.Now()
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+// deviceHealth covers every device that a claim can have. A ticket in use has the health of the pair that it became.
+func (p *publisher) deviceHealth(report *nodeReport) (all kubeletplugin.DeviceHealthReport) {
+	devices := maps.Clone(p.memory.ledger())
+	for _, record := range report.held {
+		for _, device := range record.Devices {
+			if devices != nil {
+				devices[device.Allocated()] = device.Device
+			}
+		}
+	}
+	for name, device := range devices {
+		entry := kubeletplugin.DeviceHealth{PoolName: p.options.NodeName, DeviceName: name, Health: kubeletplugin.HealthStatusHealthy, LastUpdated: time.Now()}
+		if fault := report.faultOf(device); fault.Reason != "" {
+			entry.Health, entry.Message = kubeletplugin.HealthStatusUnhealthy, fault.Message
+		}
+		all.Devices = append(all.Devices, entry)
+	}
+	return all
+}
