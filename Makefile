@@ -7,7 +7,7 @@ RUN ?= .
 CHART := deployments/helm/railyard
 TOOL := go tool -modfile=hack/tools/go.mod
 UNIT := ./api/... ./internal/... ./pkg/...
-GENERATED := api/v1alpha1/zz_generated.deepcopy.go $(CHART)/crds $(CHART)/templates/deviceclasses.yaml docs/devices.md
+GENERATED := api/v1alpha1/zz_generated.deepcopy.go $(CHART)/crds $(CHART)/dashboards $(CHART)/templates/deviceclasses.yaml docs/devices.md
 
 .PHONY: help build image demo demo-down test unit e2e e2e-vm bench lint generate verify
 
@@ -50,9 +50,9 @@ lint: ## Run golangci-lint, go vet and helm lint
 	$(TOOL) golangci-lint run
 	go vet -tags=guests ./...
 	GOOS=darwin go vet ./cmd/kubectl-rdma ./e2e/cmd/demo
-	go run ./e2e/cmd/program helm lint --strict $(CHART) --set openshift=true
+	go run ./e2e/cmd/program helm lint --strict $(CHART) --set openshift=true,monitoring.enabled=true
 
-generate: ## Write the CRDs, the DeviceClasses, docs/devices.md and the deep-copy code
+generate: ## Write the CRDs, the DeviceClasses, the dashboards, docs/devices.md and the deep-copy code
 	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=$(CHART)/crds
 	go run ./hack/generate
 

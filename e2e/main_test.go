@@ -63,7 +63,7 @@ func start(t *testing.T, options lab.Options) cluster {
 	// A lab mostly waits, so as many run at once as there are cores.
 	t.Parallel()
 	options.Progress = t.Output()
-	options.Values = append(options.Values, "plugin.settleTime=1s")
+	options.Values = append([]string{"plugin.settleTime=1s", "health.stableTime=1s"}, options.Values...)
 	l, err := lab.Start(t.Context(), options)
 	testenv.Check(t, err)
 	t.Cleanup(func() {

@@ -16,6 +16,7 @@ import (
 	"railyard.dev/railyard/internal/machine"
 	"railyard.dev/railyard/internal/podinfo"
 	"railyard.dev/railyard/internal/provision"
+	"railyard.dev/railyard/internal/railtest"
 	"railyard.dev/railyard/internal/testenv"
 )
 
@@ -56,6 +57,7 @@ func TestVerbs(t *testing.T) {
 	c.scenario("the driver creates the VFs", createsVFs)
 	c.scenario("on VFs and macvlan", verbsOnPairs)
 	c.scenario("on ipvlan and hostNetwork", verbsOnIPVlanAndHost)
+	c.scenario("kubectl rdma test", railTest)
 	c.scenario("VF settings and a change in VF count", vfSettingsAndCount)
 }
 
@@ -149,7 +151,13 @@ func verbsOnPairs(c cluster) {
 	// Rail 0 is on VFs, and rail 1 on macvlans.
 	for rail := range 2 {
 		wantRping(c, "a", addressOf(a, rail), "b")
+		sent := func() float64 {
+			return sumOf(c.scrape(2), "railyard_port_transmit_bytes_total", `pod="b"`, fmt.Sprintf(`rail="%d"`, rail))
+		}
+		before := sent()
 		wantBandwidth(c, "a", addressOf(a, rail), "b", rail)
+		// The kernel keeps a counter's value for 10 ms.
+		eventuallyEqual(c, "the pod's counter has risen by the bytes written", true, func() (bool, error) { return sent()-before >= 20*4096, nil })
 	}
 	testenv.Equal(c, "the node's own limit on locked memory, in KiB", "8192\n", c.inGuest("ulimit -l"))
 	// It registers its buffer, prints its address, and then finds no server.
@@ -171,6 +179,20 @@ func verbsOnIPVlanAndHost(c cluster) {
 	wantRping(c, "a", addressOf(a, 0), "b")
 	testenv.Equal(c, "the devices of a hostNetwork pod", []string{"host0"}, visibleDevices(c, "host-a"))
 	wantRping(c, "host-a", "198.51.100.1", "host-b")
+}
+
+func railTest(c cluster) {
+	// Emulated rails differ by chance.
+	output, err := c.tryRDMA("test node-1 node-2 --cron --size 4096 --iterations 50 --slow-percent 0 --image " + lab.VerbsImage)
+	c.Log(output)
+	testenv.Check(c, err)
+	var report struct{ Rails []railtest.Result }
+	testenv.Check(c, json.Unmarshal([]byte(output), &report))
+	testenv.Equal(c, "rails", 2, len(report.Rails))
+	for _, rail := range report.Rails {
+		testenv.Equal(c, "has a figure", true, rail.Gbps > 0)
+	}
+	eventuallyEqual(c, "what is left", "", func() (string, error) { return c.lab.Kubectl(c.Context(), "", "get", "pods,resourceclaims", "-o=name") })
 }
 
 func vfSettingsAndCount(c cluster) {
@@ -204,18 +226,31 @@ func TestVerbsExclusiveNetnsMode(t *testing.T) {
 	m := machine.Machine{NICs: []machine.NIC{{Card: machine.NewRoot(0, 0x10, 0).Card("15b3", "1021"), LinkLayer: v1alpha1.LinkLayerInfiniBand, RateGbps: 400}}}
 	sysfs := m.Sysfs()
 	sysfs.Remove(path.Join(m.NICs[0].Dir(), "net"))
+	sysfs.Remove(path.Join(m.Functions()[0].PortDir(), "hw_counters"))
 	sysfs.Write("module/ib_core/parameters/netns_mode", "N")
 	c := start(t, lab.Options{Guests: []lab.Guest{{
 		KernelArgs: "ib_core.netns_mode=0", Sysfs: sysfs, Setup: "rdma link add other type rxe netdev rail0\nrdma link add mlx5_0 type rxe netdev rail1",
 	}}})
 	c.scenario("the RDMA device is moved and returned", func(c cluster) {
 		const devices = "rdma dev | cut -d' ' -f2 | sort | xargs"
+		wantCounters := func(onHost, inPod bool) {
+			eventuallyEqual(c, "counters from the host's namespace, and from the pod's", []bool{onHost, inPod}, func() ([]bool, error) {
+				page := c.scrape(1)
+				return []bool{
+					regexp.MustCompile(`railyard_port_link_downed_total\{device="mlx5_0"`).MatchString(page),
+					regexp.MustCompile(`railyard_hardware_rcvd_seq_err_total\{claim="p-.*device="mlx5_0".*pod="p"`).MatchString(page),
+				}, nil
+			})
+		}
+		wantCounters(true, false)
 		c.apply(policy("whole", "nics: [{mode: Exclusive}]"), template("nic", oneNIC("rdma", "", "")), verbsPod("p", "nic", 1))
 		testenv.Equal(c, "nodes", []string{"rdma_cm", "uverbs1"}, nodeNames(c.atStart("p", "main")))
 		testenv.Equal(c, "the pod's devices", []string{"mlx5_0"}, visibleDevices(c, "p"))
 		testenv.Equal(c, "the host's devices", "other:\n", c.inGuest(devices))
+		wantCounters(false, true)
 
 		c.kubectl("delete", "pod", "p")
 		testenv.Equal(c, "the host's devices afterwards", "mlx5_0: other:\n", c.inGuest(devices))
+		wantCounters(true, false)
 	})
 }

@@ -1,5 +1,5 @@
-// Command generate writes the chart's DeviceClasses and the reference page of
-// classes and attributes from their definitions. Run it from the module's root.
+// Command generate writes the chart's DeviceClasses and dashboards, and the reference
+// page of classes and attributes. Run it from the module's root.
 package main
 
 import (
@@ -17,6 +17,9 @@ const notice = "Generated from internal/publish by `make generate`. Do not edit.
 func main() {
 	for path, text := range map[string]string{
 		"deployments/helm/railyard/templates/deviceclasses.yaml": classes(),
+		"deployments/helm/railyard/dashboards/cluster.json":      clusterDashboard(),
+		"deployments/helm/railyard/dashboards/node.json":         nodeDashboard(),
+		"deployments/helm/railyard/dashboards/workload.json":     workloadDashboard(),
 		"docs/devices.md": reference(),
 	} {
 		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {

@@ -45,7 +45,7 @@ type cluster struct {
 func (c connection) open() (*cluster, error) {
 	config, err := c.ClientConfig.ClientConfig()
 	if err != nil {
-		return nil, fmt.Errorf("find the cluster: give --kubeconfig, or work without one through --sysfs, --capture or --machine: %w", err)
+		return nil, fmt.Errorf("find the cluster: give --kubeconfig, or work without one through --sysfs /sys, --capture or --machine: %w", err)
 	}
 	config.QPS, config.Burst = 50, 100
 	opened := &cluster{config: config}

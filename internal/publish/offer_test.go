@@ -304,13 +304,14 @@ func TestSharesAreCappedByTheGIDTable(t *testing.T) {
 }
 
 func TestStatusShowsWhatWasFound(t *testing.T) {
+	location := v1alpha1.Location{NUMANode: new(int32(0)), Root: "pci0000:00", Switches: []string{"0000:01:00.0"}}
 	testenv.Equal(t, "status", v1alpha1.RDMANodeStatus{
 		NetnsMode: string(inventory.NetnsShared),
 		Policies:  []string{"test"},
-		GPUs:      []v1alpha1.GPUStatus{{PCIAddress: theGPU, Distance: "PIX", Paired: []string{theNIC}}},
+		GPUs:      []v1alpha1.GPUStatus{{PCIAddress: theGPU, Distance: "PIX", Paired: []string{theNIC}, Nearest: []string{theNIC}, NearestDistance: "PIX", Location: location}},
 		NICs: []v1alpha1.NICStatus{{
 			PCIAddress: theNIC, RDMADevices: []string{"mlx5_0"}, Netdevs: []string{"ens0"}, LinkLayer: "RoCE", Up: true, RateMbps: 400_000,
-			Role: "Compute", Mode: "VF", Rail: new(int32(0)), VFs: 2, Policy: "test",
+			Role: "Compute", Mode: "VF", Rail: new(int32(0)), VFs: 2, Policy: "test", Location: location,
 		}},
 	}, publish.NewOffer(nodeOf(t, oneRail(2).Sysfs(), v1alpha1.NICRule{})).Status())
 }

@@ -184,7 +184,7 @@ func TestOneFunctionMayHaveSeveralPorts(t *testing.T) {
 
 	nic := testenv.Scan(t, sysfs).NICs[0]
 	testenv.Equal(t, "ports", []inventory.Port{
-		{Number: 1, Active: true, RateMbps: 400_000, Netdev: &inventory.Netdev{Name: "ibs0", MTU: 1500}},
+		{Number: 1, Active: true, GUID: "0x02005efffe000001", RateMbps: 400_000, Netdev: &inventory.Netdev{Name: "ibs0", MTU: 1500}},
 		{Number: 2, Netdev: &inventory.Netdev{Name: "aaa"}},
 	}, nic.Ports())
 	testenv.Equal(t, "up", true, nic.Up())

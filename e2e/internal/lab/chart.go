@@ -65,7 +65,7 @@ func (l *Lab) RailyardReady(ctx context.Context) error {
 	return l.Client.Create(ctx, trial, client.DryRunAll)
 }
 
-// InstallOperatorCRDs lets the API server validate the objects of Kueue and Kubeflow. Their operators do not run.
+// InstallOperatorCRDs lets the API server validate the objects of Kueue, Kubeflow and Prometheus. Their operators do not run.
 func (l *Lab) InstallOperatorCRDs(ctx context.Context) error {
 	paths, err := l.store.OperatorCRDs(ctx)
 	for _, path := range paths {

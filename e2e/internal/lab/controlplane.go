@@ -39,10 +39,12 @@ func (l *Lab) startControlPlane(ctx context.Context) error {
 		return err
 	}
 	gates := "--feature-gates=" + l.options.FeatureGates
+	// Kubernetes 1.34's taint controller does not start without its alpha API.
+	alpha := fmt.Sprint("--runtime-config=resource.k8s.io/v1alpha3=", strings.Contains(gates, "DRADeviceTaints=true"))
 	if err := errors.Join(
 		l.spawn("etcd", "--data-dir=/var/lib/etcd", "--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379",
 			"--listen-peer-urls=http://127.0.0.1:2380", "--initial-advertise-peer-urls=http://127.0.0.1:2380", "--initial-cluster=default=http://127.0.0.1:2380"),
-		l.spawn("kube-apiserver", gates, "--etcd-servers=http://127.0.0.1:2379", "--secure-port="+apiPort, "--advertise-address="+nodeIP(0),
+		l.spawn("kube-apiserver", gates, alpha, "--etcd-servers=http://127.0.0.1:2379", "--secure-port="+apiPort, "--advertise-address="+nodeIP(0),
 			"--service-cluster-ip-range=10.96.0.0/24", "--tls-cert-file="+servingCert, "--tls-private-key-file="+servingKey,
 			"--token-auth-file="+tokenFile, "--authorization-mode=Node,RBAC", "--allow-privileged",
 			// With no kube-proxy, it must call a webhook's pod by its own address.

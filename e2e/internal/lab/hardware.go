@@ -10,6 +10,8 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 
 	"github.com/containernetworking/plugins/pkg/ns"
 	"github.com/google/renameio/v2"
@@ -126,8 +128,32 @@ func setPortState(f *machine.Function, up bool) error {
 	if current, err := os.ReadFile(filepath.Join(dir, "state")); err != nil || string(current) == state {
 		return err
 	}
+	if !up {
+		if err := raise(filepath.Join(dir, "counters/link_downed"), 1); err != nil {
+			return err
+		}
+	}
 	return errors.Join(
 		renameio.WriteFile(filepath.Join(dir, "rate"), fmt.Appendf(nil, "%d Gb/sec (4X)\n", rate), 0o644, renameio.WithTempDir(dir)),
 		renameio.WriteFile(filepath.Join(dir, "state"), []byte(state), 0o644, renameio.WithTempDir(dir)),
 	)
+}
+
+func raise(counter string, by int) error {
+	text, err := os.ReadFile(counter)
+	if err != nil {
+		return err
+	}
+	count, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(counter, fmt.Appendln(nil, count+by), 0o644, renameio.WithTempDir(filepath.Dir(filepath.Dir(counter))))
+}
+
+// Count raises a counter of one of the first node's RDMA devices, such as counters/symbol_error.
+func (l *Lab) Count(device, counter string, by int) error {
+	return l.Enter(func() error {
+		return raise(filepath.Join(SysfsDir, "class/infiniband", device, "ports/1", counter), by)
+	})
 }

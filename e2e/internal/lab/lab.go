@@ -204,6 +204,7 @@ func (l *Lab) Program(name string) (string, error) {
 // the lab does, it returns the last error.
 func (l *Lab) Until(ctx context.Context, check func() error) error {
 	for {
+		began := time.Now()
 		err := check()
 		if err == nil {
 			return nil
@@ -213,7 +214,8 @@ func (l *Lab) Until(ctx context.Context, check func() error) error {
 			return fmt.Errorf("%w: %w", ctx.Err(), err)
 		case <-l.failed.Done():
 			return context.Cause(l.failed)
-		case <-time.After(100 * time.Millisecond):
+		// A check that runs a program would otherwise starve what it waits for.
+		case <-time.After(100*time.Millisecond + min(time.Since(began), time.Second)):
 		}
 	}
 }

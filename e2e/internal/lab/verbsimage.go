@@ -13,7 +13,7 @@ import (
 	"railyard.dev/railyard/internal/image"
 )
 
-// VerbsImage has the probe, and rping, ib_write_bw, ibv_devices, ibv_rc_pingpong and busybox. Only guests have it.
+// VerbsImage has the probe, and rping, ib_write_bw, ibv_devices, ibv_rc_pingpong, sleep and busybox. Only guests have it.
 const VerbsImage = "railyard-verbs:lab"
 
 func (l *Lab) writeVerbsImage(ctx context.Context, root string, archive io.Writer) error {
@@ -53,6 +53,7 @@ func (l *Lab) writeVerbsImage(ctx context.Context, root string, archive io.Write
 			return err
 		}
 	}
+	files["/usr/local/bin/sleep"] = files["/usr/local/bin/busybox"]
 	spec := image.Spec{Tag: VerbsImage, Packages: []string{"./e2e/cmd/probe"}, Files: files}
 	return spec.Write(ctx, l.store.Root, filepath.Join(l.store.Cache, "build"), "amd64", archive)
 }

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 )
 
-// operators are the projects whose objects the examples have, and where their modules keep the CRDs.
+// operators are the projects whose objects the examples and the chart have, and where their modules keep the CRDs.
 var operators = []struct {
 	module, sum string
 	crds        []string
@@ -19,9 +19,12 @@ var operators = []struct {
 	}},
 	{"github.com/kubeflow/mpi-operator@v0.8.2", "h1:7PVtV31iX3LSVW0BqRQ64w/NYNfAgP86Bmua2OEi5lg=", []string{"manifests/base/kubeflow.org_mpijobs.yaml"}},
 	{"github.com/kubeflow/training-operator@v1.9.4", "h1:MjYXzeaHGBmF47BlhCo6+Mb7ypHrVfO6vsys1ZHF56A=", []string{"manifests/base/crds/kubeflow.org_pytorchjobs.yaml"}},
+	{"github.com/prometheus-operator/prometheus-operator@v0.89.0", "h1:2HA351OwWBa10H6TDhjeSdHOA7wiY71sEivg+z2cykk=", []string{
+		"example/prometheus-operator-crd/monitoring.coreos.com_podmonitors.yaml", "example/prometheus-operator-crd/monitoring.coreos.com_prometheusrules.yaml",
+	}},
 }
 
-// OperatorCRDs returns the paths of the CRDs of Kueue, the MPI operator and the training operator.
+// OperatorCRDs returns the paths of the CRDs of Kueue and of the MPI, training and Prometheus operators.
 func (s *Store) OperatorCRDs(ctx context.Context) ([]string, error) {
 	var paths []string
 	for _, operator := range operators {

@@ -1,0 +1,31 @@
+package programs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+)
+
+// Prometheus returns the path of Debian's build. It is unpacked and not installed, which would start it on the host.
+func (s *Store) Prometheus(ctx context.Context) (string, error) {
+	program := filepath.Join(s.Cache, "prometheus")
+	if exists(program) {
+		return program, nil
+	}
+	fmt.Fprintln(s.progress, "Downloading Debian's Prometheus")
+	scratch, err := os.MkdirTemp(s.Cache, "prometheus-partial")
+	if err != nil {
+		return "", err
+	}
+	fetch := exec.CommandContext(ctx, "sh", "-ec", "apt-get download -q prometheus || { apt-get update -q; apt-get download -q prometheus; }; dpkg -x prometheus_*.deb .")
+	fetch.Dir = scratch
+	if err = run(fetch); err == nil {
+		err = os.Rename(filepath.Join(scratch, "usr/bin/prometheus"), program)
+	} else {
+		err = fmt.Errorf("download Prometheus, which takes apt: %w", err)
+	}
+	return program, errors.Join(err, os.RemoveAll(scratch))
+}
