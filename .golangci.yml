@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 15m
-  build-tags: [guests]
+  build-tags: [guests, bench]
 linters:
   default: standard
   enable:

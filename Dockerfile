@@ -8,7 +8,7 @@ COPY cmd cmd
 COPY internal internal
 COPY pkg pkg
 ARG TARGETARCH
-RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath -buildvcs=false -ldflags=-s -o /out/ ./cmd/railyard-controller ./cmd/railyard-check ./cmd/railyard-hook ./cmd/railyard-plugin
+RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath -buildvcs=false -ldflags=-s -o /out/ ./cmd/railyard-controller ./cmd/railyard-check ./cmd/railyard-hook ./cmd/railyard-plugin ./cmd/kubectl-rdma
 
 FROM scratch
 COPY --from=build /out/ /usr/local/bin/

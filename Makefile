@@ -4,12 +4,13 @@ export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
 
 ARCH ?= $(shell go env GOARCH)
 RUN ?= .
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-arm64
 CHART := deployments/helm/railyard
 TOOL := go tool -modfile=hack/tools/go.mod
 UNIT := ./api/... ./internal/... ./pkg/...
 GENERATED := api/v1alpha1/zz_generated.deepcopy.go $(CHART)/crds $(CHART)/dashboards $(CHART)/templates/deviceclasses.yaml docs/devices.md
 
-.PHONY: help build image demo demo-down test unit e2e e2e-vm bench lint generate verify
+.PHONY: help build image demo demo-down test unit e2e e2e-vm soak fuzz bench dist lint generate verify
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-10s %s\n", $$1, $$2}'
@@ -37,18 +38,33 @@ unit: ## Run the unit tests with the race detector
 	@echo "Running the unit tests. The first run compiles for a few minutes."
 	CGO_ENABLED=1 go test -race $(UNIT)
 
-e2e: ## Run the host lab's tests (RUN=Pattern)
-	go test -v -count=1 -timeout=40m -run '$(value RUN)' ./e2e
+e2e: ## Run the host lab's tests (RUN=Pattern, K8S=1.34|1.37)
+	go test -v -count=1 -timeout=40m -parallel=4 -run '$(value RUN)' ./e2e
 
 e2e-vm: ## Run the guest lab's tests, with real RDMA traffic (RUN=Pattern)
-	go test -v -count=1 -timeout=40m -tags=guests -run '$(if $(filter .,$(value RUN)),^TestVerbs,$(value RUN))' ./e2e
+	go test -v -count=1 -timeout=40m -parallel=1 -tags=guests -run '$(if $(filter .,$(value RUN)),^TestVerbs,$(value RUN))' ./e2e
 
-bench: ## Compare the time to refuse a node with that of a pcieRoot claim
-	go test -run '^$$' -bench . -benchtime=3x ./internal/sim
+soak: ## Run 300 pod lifetimes with random kills (PODS=N, SEED=N)
+	PODS=$${PODS:-300} $(MAKE) --no-print-directory e2e RUN=TestFaultSoak
+
+fuzz: ## Fuzz each parser (FUZZTIME=30s)
+	for package in ./internal/capture ./internal/config ./internal/prepare ./pkg/topology; do go test -run '^$$' -fuzz . -fuzztime=$${FUZZTIME:-30s} $$package || exit; done
+
+bench: ## Measure speed and memory beside their baselines, into bin/bench.json
+	go test -run '^$$' -bench . -benchtime=3x ./internal/sim ./internal/ipam ./internal/metrics
+	rm -f bin/bench.json
+	K8S=$${K8S:-1.37} go test -v -count=1 -timeout=60m -parallel=1 -tags=bench -run '^TestBench' ./e2e
+
+dist: ## Build the programs, the images and the chart into bin/dist/
+	rm -rf bin/dist && mkdir -p bin/dist
+	for platform in $(PLATFORMS); do GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -ldflags=-s -o bin/dist/kubectl-rdma-$$platform ./cmd/kubectl-rdma || exit; done
+	for arch in $(patsubst linux-%,%,$(filter linux-%,$(PLATFORMS))); do $(MAKE) --no-print-directory image ARCH=$$arch && mv bin/railyard-$$arch.tar bin/dist/ || exit; done
+	go run ./e2e/cmd/program helm package $(CHART) --destination bin/dist
+	cp LICENSE bin/dist/
 
 lint: ## Run golangci-lint, go vet and helm lint
 	$(TOOL) golangci-lint run
-	go vet -tags=guests ./...
+	go vet -tags=guests,bench ./...
 	GOOS=darwin go vet ./cmd/kubectl-rdma ./e2e/cmd/demo
 	go run ./e2e/cmd/program helm lint --strict $(CHART) --set openshift=true,monitoring.enabled=true
 

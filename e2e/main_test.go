@@ -60,7 +60,7 @@ type cluster struct {
 func start(t *testing.T, options lab.Options) cluster {
 	t.Helper()
 	needLab(t)
-	// A lab mostly waits, so as many run at once as there are cores.
+	// A lab mostly waits, so several run at once.
 	t.Parallel()
 	options.Progress = t.Output()
 	options.Values = append([]string{"plugin.settleTime=1s", "health.stableTime=1s"}, options.Values...)
@@ -112,7 +112,7 @@ func (c cluster) describeNode() (lines []string, err error) {
 
 func (c cluster) eventually(check func() error) {
 	c.Helper()
-	ctx, cancel := context.WithTimeout(c.Context(), patience)
+	ctx, cancel := context.WithTimeout(c.Context(), patience*time.Duration(1+c.lab.Guests()))
 	defer cancel()
 	testenv.Check(c, c.lab.Until(ctx, check))
 }

@@ -119,19 +119,22 @@ func linkFailure(c cluster, outcome string) {
 	testenv.Equal(c, "the running pod, which is not evicted", before.UID, c.running("running").UID)
 }
 
+// writesOf returns the API server's count of the requests that have changed some kinds of object.
+func (c cluster) writesOf(resources ...string) (total float64) {
+	page, err := c.lab.Clientset.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(c.Context())
+	testenv.Check(c, err)
+	for _, resource := range resources {
+		for _, verb := range []string{"POST", "PUT", "PATCH", "APPLY", "DELETE"} {
+			total += sumOf(string(page), "apiserver_request_total", `resource="`+resource+`"`, `verb="`+verb+`"`)
+		}
+	}
+	return total
+}
+
 func flappingLink(c cluster) {
 	c.apply(template("nic", oneNIC("rdma", "ibs3", "")), pod("p", "nic"))
 	c.running("p")
-	writes := func() (total float64) {
-		page, err := c.lab.Clientset.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(c.Context())
-		testenv.Check(c, err)
-		for _, resource := range []string{"resourceslices", "rdmanodes", "resourceclaims", "events"} {
-			for _, verb := range []string{"POST", "PUT", "PATCH", "APPLY", "DELETE"} {
-				total += sumOf(string(page), "apiserver_request_total", `resource="`+resource+`"`, `verb="`+verb+`"`)
-			}
-		}
-		return total
-	}
+	writes := func() float64 { return c.writesOf("resourceslices", "rdmanodes", "resourceclaims", "events") }
 	flap := func(times int) {
 		for i := range 2 * times {
 			testenv.Check(c, c.lab.SetCable("ibs3", i%2 == 1))

@@ -73,7 +73,10 @@ func createsVFs(c cluster) {
 			return err
 		})
 		nic := found.Status.NICs[0]
-		testenv.Equal(c, "pairing", v1alpha1.GPUStatus{PCIAddress: "0000:03:00.0", Distance: "PIX", Paired: []string{"0000:04:00.0"}}, found.Status.GPUs[0])
+		testenv.Equal(c, "pairing", v1alpha1.GPUStatus{
+			PCIAddress: "0000:03:00.0", Distance: "PIX", Paired: []string{"0000:04:00.0"}, NearestDistance: "PIX", Nearest: []string{"0000:04:00.0"},
+			Location: v1alpha1.Location{Root: "pci0000:00", Switches: []string{"0000:01:00.0"}},
+		}, found.Status.GPUs[0])
 		testenv.Equal(c, "outcome", &v1alpha1.Provisioning{State: v1alpha1.ProvisioningApplied}, nic.Provisioning)
 		mac := provision.Identity(found.Name, "0000:04:00.0", 1, 6).String()
 		c.wantInGuest(node, "ip link show rail0; echo bound $(cat /sys/class/net/rail0/device/virtfn1/net/*/address)", "mtu 2000", "vf 1     link/ether "+mac, "bound "+mac)

@@ -61,6 +61,9 @@ type Node struct {
 // Describe completes a node whose inventory is that of the capture's sysfs. It leaves the policy to the caller.
 func (n *Node) Describe(node *publish.Node) (err error) {
 	for _, function := range n.InPods {
+		if !isWhole(function) {
+			return fmt.Errorf("function %q has no RDMA port: capture the node again", function.Address)
+		}
 		node.Inventory.Restore(function)
 	}
 	n.Faults.Steady(node.Inventory)
@@ -70,6 +73,11 @@ func (n *Node) Describe(node *publish.Node) (err error) {
 		node.TopologyFile, err = topology.ParseFile(strings.NewReader(n.TopologyFile))
 	}
 	return errors.Join(err, node.Settings.Validate())
+}
+
+func isWhole(function inventory.NIC) bool {
+	return len(function.RDMADevices) > 0 && !slices.ContainsFunc(function.RDMADevices, func(d inventory.RDMADevice) bool { return len(d.Ports) == 0 }) &&
+		!slices.ContainsFunc(function.VFs, func(vf inventory.NIC) bool { return !isWhole(vf) })
 }
 
 // Write writes what the recorder has seen.

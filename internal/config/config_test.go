@@ -80,3 +80,19 @@ func TestLinkSettingsMergeAndATenantSetsOnlyWhatTheNetworkAllows(t *testing.T) {
 		testenv.Fails(t, err, want)
 	}
 }
+
+func FuzzAClaimsConfig(f *testing.F) {
+	f.Add(head + `"network": "a", "vlan": 5, "devicesOnly": true}`)
+	f.Add(head + `"managementDevices": true, "ManagementDevices": true}`)
+	f.Add(head + `"pkey": "0x8001", "trafficClass": 300}`)
+	f.Fuzz(func(t *testing.T, parameters string) {
+		got, err := config.ForRequest([]resourceapi.DeviceAllocationConfiguration{entry(claim, parameters)}, "nic")
+		if err != nil {
+			return
+		}
+		settings, err := got.Settings(nil)
+		if got.ManagementDevices || err == nil && (settings.VLAN != nil || settings.PKey != "") {
+			t.Errorf("a tenant got what is the administrator's: %s", parameters)
+		}
+	})
+}

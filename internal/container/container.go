@@ -188,3 +188,14 @@ func (o *Outfitter) Sweep(ctx context.Context) error {
 	}
 	return err
 }
+
+// RemoveUnfinished deletes what an earlier plugin was writing when it was killed. No container has been given that.
+func (o *Outfitter) RemoveUnfinished() (err error) {
+	entries, _ := os.ReadDir(o.Dir)
+	for _, entry := range entries {
+		if _, statErr := os.Stat(o.path(entry.Name(), selectionFile)); errors.Is(statErr, fs.ErrNotExist) {
+			err = errors.Join(err, o.Remove(entry.Name()))
+		}
+	}
+	return err
+}

@@ -46,7 +46,7 @@ type Spec struct {
 func Railyard() Spec {
 	return Spec{
 		Tag:      "railyard:" + version.Number,
-		Packages: []string{"./cmd/railyard-controller", "./cmd/railyard-check", "./cmd/railyard-hook", "./cmd/railyard-plugin"},
+		Packages: []string{"./cmd/railyard-controller", "./cmd/railyard-check", "./cmd/railyard-hook", "./cmd/railyard-plugin", "./cmd/kubectl-rdma"},
 	}
 }
 

@@ -7,6 +7,7 @@ package plugin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 	metadatav1beta1 "k8s.io/dynamic-resource-allocation/api/metadata/v1beta1"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	"k8s.io/klog/v2"
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/container"
@@ -86,6 +88,9 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 	if err != nil {
 		return err
 	}
+	if err := errors.Join(removeLeftovers(options), outfitter.RemoveUnfinished()); err != nil {
+		klog.FromContext(ctx).Error(err, "Could not remove an earlier plugin's temporary files")
+	}
 	if publisher.lockedMemoryErr = tryLockedMemory(outfitter.LockedMemory); publisher.lockedMemoryErr != nil {
 		outfitter.LockedMemory = 0
 	}
@@ -118,6 +123,7 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 	})
 	group.Go(func() error { serveNRI(ctx, options.NRISocket, driver); return nil })
 	group.Go(func() error { status.run(ctx); return nil })
+	group.Go(func() error { driver.sweep(ctx); return nil })
 	group.Go(func() error { return serveKubelet(ctx, options, driver, probes) })
 	return group.Wait()
 }

@@ -3,6 +3,7 @@
 package prepare_test
 
 import (
+	"errors"
 	"os"
 	"path"
 	"testing"
@@ -138,11 +139,18 @@ func TestUnprepareNeedsNeitherHardwareNorARecord(t *testing.T) {
 
 func TestADamagedRecordIsSetAsideAndOtherClaimsAreServed(t *testing.T) {
 	n := newNode(t)
+	before := describeHost(t)
 	n.prepare(claim("a", n.pair("VF", "ens0")))
-	record := n.options.Dir.Record("a")
+	testenv.Check(t, n.attach("a", "p", testenv.NewNetns(t)))
+	record, other := n.options.Dir.Record("a"), n.options.Dir.Record("b")
 	testenv.Check(t, os.Truncate(record, 10))
 	n.prepare(claim("b", n.pair("VF", "ens1")))
+	_, err := n.Prepare(t.Context(), claim("rival", n.pair("VF", "ens0")))
+	testenv.Fails(t, err, "still held by claim default/a")
+
+	testenv.Check(t, errors.Join(os.Truncate(other, 0), os.Truncate(other+".spare", 1<<30)))
 	testenv.Check(t, n.Unprepare(t.Context(), "a"))
 	testenv.Check(t, n.Unprepare(t.Context(), "b"))
-	testenv.Equal(t, "files", []string{record + ".unreadable"}, n.files())
+	testenv.Equal(t, "the host", before, describeHost(t))
+	testenv.Equal(t, "files", []string{record + ".unreadable", other + ".spare.unreadable", other + ".unreadable"}, n.files())
 }

@@ -125,6 +125,11 @@ func (p *Preparer) Held(ctx context.Context) ([]*Record, error) {
 	return p.records.current(ctx)
 }
 
+// Known returns those of earlier boots too.
+func (p *Preparer) Known(ctx context.Context) ([]*Record, error) {
+	return p.records.all(ctx)
+}
+
 // Namespace opens the network namespace that has a claim's links. The error is fs.ErrNotExist if none has.
 func (p *Preparer) Namespace(record *Record) (*attach.Namespace, error) {
 	return attach.Pinned(p.pinPath(record.Claim.UID))
@@ -170,7 +175,7 @@ func (p *Preparer) Prepare(ctx context.Context, claim *resourceapi.ResourceClaim
 		err = p.writeSpec(record)
 	}
 	if err != nil && earlier < 0 {
-		err = errors.Join(err, record.restore(ctx, held), os.Remove(p.options.Dir.Record(string(claim.UID))))
+		err = errors.Join(err, record.restore(ctx, held), p.records.remove(claim.UID))
 	}
 	return record, err
 }
@@ -225,10 +230,7 @@ func (p *Preparer) Unprepare(ctx context.Context, claim types.UID) error {
 	if err := p.cdi.RemoveSpec(cdiFile(claim)); err != nil {
 		return fmt.Errorf("remove the CDI spec: %w", err)
 	}
-	if err := os.Remove(p.options.Dir.Record(string(claim))); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return p.records.remove(claim)
 }
 
 // NeedEarlyAttach lists a pod's claims whose device nodes are known only once

@@ -117,19 +117,42 @@ type records struct {
 	bootID string
 }
 
+// spare is a second copy. Without one, a damaged record's devices and addresses
+// would seem free, and the host could not get its links back as they were.
+func (s records) spare(claim types.UID) string {
+	return s.dir.Record(string(claim)) + ".spare"
+}
+
 func (s records) save(record *Record) error {
-	return store.Save(s.dir.Record(string(record.Claim.UID)), record)
+	return store.Save(s.dir.Record(string(record.Claim.UID)), record, s.spare(record.Claim.UID))
+}
+
+// remove takes the spare first, as that would bring the record back.
+func (s records) remove(claim types.UID) error {
+	for _, path := range []string{s.spare(claim), s.dir.Record(string(claim))} {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 // load returns fs.ErrNotExist if there is no record. One that cannot be read is
-// set aside, so that it does not stop other claims from being served.
+// set aside, so that it does not stop other claims from being served, and its spare is used.
 func (s records) load(ctx context.Context, claim types.UID) (*Record, error) {
 	path := s.dir.Record(string(claim))
 	record, err := store.Load[Record](path)
 	if errors.Is(err, store.ErrUnreadable) {
 		klog.FromContext(ctx).Error(err, "Setting a claim record aside")
+		// Calls that take no lock may meet it together.
 		if err = store.SetAside(path); err == nil {
 			err = fs.ErrNotExist
+		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		if record, err = store.Load[Record](s.spare(claim)); errors.Is(err, store.ErrUnreadable) {
+			klog.FromContext(ctx).Error(err, "Setting a claim's spare record aside")
+			err = cmp.Or(store.SetAside(s.spare(claim)), fs.ErrNotExist)
 		}
 	}
 	if err != nil {
@@ -140,21 +163,28 @@ func (s records) load(ctx context.Context, claim types.UID) (*Record, error) {
 
 // current returns the records of this boot. Older ones hold nothing any more.
 func (s records) current(ctx context.Context) ([]*Record, error) {
+	all, err := s.all(ctx)
+	return slices.DeleteFunc(all, func(r *Record) bool { return r.BootID != s.bootID }), err
+}
+
+func (s records) all(ctx context.Context) ([]*Record, error) {
 	entries, err := os.ReadDir(s.dir.Records())
 	if err != nil {
 		return nil, fmt.Errorf("list claim records: %w", err)
 	}
-	var all []*Record
+	claims := sets.New[string]()
 	for _, entry := range entries {
-		uid, isRecord := strings.CutSuffix(entry.Name(), ".json")
-		if !isRecord {
-			continue
+		if uid, isRecord := strings.CutSuffix(strings.TrimSuffix(entry.Name(), ".spare"), ".json"); isRecord {
+			claims.Insert(uid)
 		}
+	}
+	var all []*Record
+	for _, uid := range sets.List(claims) {
 		record, err := s.load(ctx, types.UID(uid))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
-		if err == nil && record.BootID == s.bootID {
+		if err == nil {
 			all = append(all, record)
 		}
 	}

@@ -149,6 +149,8 @@ func (t Test) measure(ctx context.Context, rail int, server, client *end) Result
 	var ok bool
 	if result.Gbps, ok = parse(output.String()); ok && err == nil {
 		result.Verdict = Good
+		// The server ends with its client. Cutting it off would only log errors.
+		<-served
 		return result
 	}
 	cancel()

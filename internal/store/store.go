@@ -18,6 +18,9 @@ import (
 // field does not change it, as readers ignore fields that they do not know.
 const version = 1
 
+// maxBytes is far above the ledger of a node with a thousand devices.
+const maxBytes = 64 << 20
+
 // ErrUnreadable is returned for a file that is damaged or of a later version.
 var ErrUnreadable = errors.New("unreadable")
 
@@ -33,8 +36,8 @@ func checksum(data []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Save replaces the file at path.
-func Save[T any](path string, value T) error {
+// Save replaces the file at path. It first replaces each spare copy, without waiting for the disk.
+func Save[T any](path string, value T, spares ...string) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return fmt.Errorf("encode %s: %w", path, err)
@@ -42,6 +45,11 @@ func Save[T any](path string, value T) error {
 	file, err := json.Marshal(envelope{Version: version, SHA256: checksum(data), Data: data})
 	if err != nil {
 		return fmt.Errorf("encode %s: %w", path, err)
+	}
+	for _, spare := range spares {
+		if err := errors.Join(os.WriteFile(spare+".new", file, 0o600), os.Rename(spare+".new", spare)); err != nil {
+			return fmt.Errorf("write %s: %w", spare, err)
+		}
 	}
 	if err := renameio.WriteFile(path, file, 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
@@ -52,6 +60,9 @@ func Save[T any](path string, value T) error {
 // Load reads what Save wrote. For a missing file the error is fs.ErrNotExist.
 func Load[T any](path string) (T, error) {
 	var value T
+	if info, err := os.Stat(path); err == nil && info.Size() > maxBytes {
+		return value, fmt.Errorf("%s is %w: it is larger than %d MiB", path, ErrUnreadable, maxBytes>>20)
+	}
 	file, err := os.ReadFile(path)
 	if err != nil {
 		return value, err

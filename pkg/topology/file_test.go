@@ -10,6 +10,7 @@ import (
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/machine"
+	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/internal/testenv"
 	"railyard.dev/railyard/pkg/topology"
 )
@@ -81,4 +82,16 @@ func TestABrokenTopologyFileIsRefusedWithItsPlaceAndFix(t *testing.T) {
 		_, err := topology.LoadFile(path, testenv.Scan(t, flatVM().Sysfs()))
 		testenv.Fails(t, err, append(want, path)...)
 	}
+}
+
+func FuzzParseFile(f *testing.F) {
+	f.Add(crossed)
+	found := testenv.Scan(f, flatVM().Sysfs())
+	f.Fuzz(func(t *testing.T, text string) {
+		if file, err := topology.ParseFile(strings.NewReader(text)); err == nil {
+			for _, gpu := range (publish.Node{Inventory: found, TopologyFile: file}).Layout().GPUs {
+				testenv.Equal(t, "has a NIC", true, len(gpu.Paired) > 0)
+			}
+		}
+	})
 }

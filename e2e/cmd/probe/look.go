@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,7 +21,7 @@ import (
 )
 
 func look() (report.Report, error) {
-	seen := report.Report{UID: os.Getuid()}
+	seen := report.Report{Started: time.Now(), UID: os.Getuid()}
 	for _, variable := range os.Environ() {
 		if name, address, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "LAB_GPU_") {
 			seen.GPUs = append(seen.GPUs, address)

@@ -58,11 +58,11 @@ func (l *Lab) startControlPlane(ctx context.Context) error {
 	if err := l.Until(ctx, func() error { return l.Clientset.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() }); err != nil {
 		return fmt.Errorf("wait for the API server: %w", err)
 	}
-	common := []string{gates, "--kubeconfig=" + kubeconfig, "--leader-elect=false", "--secure-port=0"}
+	common := []string{gates, "--kubeconfig=" + kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"}
 	return errors.Join(
 		l.spawn("kube-scheduler", common...),
 		l.spawn("kube-controller-manager", append(common, "--root-ca-file="+servingCert, "--service-account-private-key-file="+accountKey,
-			"--node-monitor-grace-period=5m", "--kube-api-qps=200", "--kube-api-burst=400", "--controllers=*,-persistentvolume-binder-controller,-persistentvolume-attach-detach-controller")...),
+			"--node-monitor-grace-period=5m", "--controllers=*,-persistentvolume-binder-controller,-persistentvolume-attach-detach-controller")...),
 	)
 }
 

@@ -103,7 +103,8 @@ func (l *Lab) boot(root, share string, node int, guest Guest) error {
 		"-nodefaults", "-no-user-config", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-M", "q35", "-accel", "tcg,tb-size=1024", "-cpu", "Westmere", "-m", "3G",
 		"-kernel", filepath.Join(root, "vmlinuz"), "-initrd", filepath.Join(root, "initramfs"),
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off apparmor=0 init_on_alloc=0 norandmaps audit=0 " + guest.KernelArgs,
+		// With high-resolution timers, the short sleeps of Go's runtime cost an emulated machine most of its time.
+		"-append", "console=ttyS0 quiet panic=-1 highres=off preempt=none mitigations=off apparmor=0 init_on_alloc=0 norandmaps audit=0 " + guest.KernelArgs,
 		"-virtfs", "local,security_model=none,readonly=on,mount_tag=root,path=" + root,
 		"-virtfs", "local,security_model=none,readonly=on,mount_tag=cache,path=" + l.store.Cache,
 		"-virtfs", "local,security_model=none,mount_tag=share,path=" + share,

@@ -125,7 +125,7 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 		return nil, err
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, 8*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 12*time.Minute)
 	defer cancel()
 	for _, step := range []struct {
 		title string
@@ -189,6 +189,9 @@ func nodeName(index int) string { return "node-" + strconv.Itoa(index) }
 func nodeIP(index int) string { return "192.0.2." + strconv.Itoa(10+index) }
 
 func (l *Lab) nodeCount() int { return 1 + l.options.MoreNodes + len(l.options.Guests) }
+
+// Guests counts the emulated machines, each of which slows everything down.
+func (l *Lab) Guests() int { return len(l.options.Guests) }
 
 // Root is the checkout.
 func (l *Lab) Root() string {

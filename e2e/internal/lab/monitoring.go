@@ -15,6 +15,9 @@ import (
 // Prometheus is the address of StartPrometheus's server, inside the lab.
 const Prometheus = "http://127.0.0.1:9090"
 
+// PluginReadiness is the address of the first node's probe, inside the lab.
+const PluginReadiness = "http://127.0.0.1:9747/readyz"
+
 // PluginMetrics is the address of a node's metrics, inside the lab.
 func PluginMetrics(node int) string { return "http://" + nodeIP(node) + ":9748/metrics" }
 

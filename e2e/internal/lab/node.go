@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +21,9 @@ import (
 	"railyard.dev/railyard/internal/image"
 	"railyard.dev/railyard/internal/sim"
 )
+
+// QuickRestarts, among the feature gates, makes the kubelet restart a container within a second however often it ends.
+const QuickRestarts = "KubeletCrashLoopBackOffMax=true"
 
 const containerdSocket = "/run/containerd/containerd.sock"
 
@@ -103,6 +107,9 @@ func (l *Lab) nodeFiles(node int) map[string]string {
 	timers := "nodeStatusUpdateFrequency: 1s\nsyncFrequency: 3s\n"
 	if node > l.options.MoreNodes {
 		timers = "nodeStatusUpdateFrequency: 10s\nsyncFrequency: 30s\nlocalStorageCapacityIsolation: false\n"
+	}
+	if strings.Contains(l.options.FeatureGates, QuickRestarts) {
+		timers += "crashLoopBackOff: {maxContainerRestartPeriod: 1s}\n"
 	}
 	files := map[string]string{
 		workDir + "/containerd.toml":  containerdConfig,

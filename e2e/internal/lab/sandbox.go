@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -33,6 +34,8 @@ type sandbox struct {
 	// apiAddress is outside, and leads to the API server inside.
 	apiAddress string
 
+	// running holds each *supervised by name.
+	running sync.Map
 	// failed ends when a process that should keep running exits.
 	failed context.Context
 	fail   context.CancelCauseFunc
@@ -203,7 +206,14 @@ func (s *sandbox) supervise(name string, cmd *exec.Cmd) error {
 	if err := s.Enter(cmd.Start); err != nil {
 		return fmt.Errorf("start %s: %w", name, err)
 	}
-	go func() { s.fail(errors.Join(fmt.Errorf("%s has exited", name), cmd.Wait())) }()
+	process := &supervised{cmd, make(chan struct{})}
+	s.running.Store(name, process)
+	go func() {
+		defer close(process.exited)
+		if err := cmd.Wait(); s.running.CompareAndDelete(name, process) {
+			s.fail(errors.Join(fmt.Errorf("%s has exited", name), err))
+		}
+	}()
 	return nil
 }
 

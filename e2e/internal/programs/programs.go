@@ -4,12 +4,14 @@
 package programs
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path"
@@ -18,7 +20,13 @@ import (
 	"strings"
 )
 
-const kubernetesMinor, kubernetesVersion = "34", "1.34.3"
+// releases has the values of K8S. conda-forge has only the default.
+var releases = map[string]string{defaultRelease: "1.34.3", "1.37": "1.37.2"}
+
+const defaultRelease = "1.34"
+
+// Release is the minor release of Kubernetes that the environment variable K8S chooses.
+func Release() string { return cmp.Or(os.Getenv("K8S"), defaultRelease) }
 
 // recipe says where a program comes from.
 type recipe struct {
@@ -47,7 +55,7 @@ var recipes = map[string]recipe{
 }
 
 var condaPackages = []string{
-	"kubernetes-server=" + kubernetesVersion, "kubernetes-node=" + kubernetesVersion, "kubernetes-client=" + kubernetesVersion,
+	"kubernetes-server=" + releases[defaultRelease], "kubernetes-node=" + releases[defaultRelease], "kubernetes-client=" + releases[defaultRelease],
 	"etcd=3.4", "runc=1.4", "kubernetes-helm=4", "cni-plugins=1",
 }
 
@@ -62,6 +70,9 @@ type Store struct {
 
 // NewStore finds the checkout from the working directory.
 func NewStore(ctx context.Context, progress io.Writer) (*Store, error) {
+	if releases[Release()] == "" {
+		return nil, fmt.Errorf("K8S is %q: use one of %v", Release(), slices.Sorted(maps.Keys(releases)))
+	}
 	goMod, err := exec.CommandContext(ctx, "go", "env", "GOMOD").Output()
 	if err != nil {
 		return nil, fmt.Errorf("find the checkout: is go on the PATH? %w", err)
@@ -92,6 +103,11 @@ func (s *Store) Path(ctx context.Context, name string) (string, error) {
 	if !ok {
 		return "", fmt.Errorf("the lab has no program %q: use one of %s", name, strings.Join(Names(), ", "))
 	}
+	if r.module == "kubernetes" {
+		if r.module += "-" + Release(); Release() != defaultRelease {
+			r.conda = ""
+		}
+	}
 	if r.conda != "" {
 		if environment, ok := s.condaEnvironment(ctx); ok {
 			return filepath.Join(environment, r.conda, name), nil
@@ -116,7 +132,7 @@ func (s *Store) condaEnvironment(ctx context.Context) (string, bool) {
 	if exists(complete) || s.noConda {
 		return dir, exists(complete)
 	}
-	fmt.Fprintf(s.progress, "Installing Kubernetes %s, etcd, runc, helm and the CNI plugins from conda-forge\n", kubernetesVersion)
+	fmt.Fprintf(s.progress, "Installing Kubernetes %s, etcd, runc, helm and the CNI plugins from conda-forge\n", releases[defaultRelease])
 	err := os.RemoveAll(dir)
 	if err == nil {
 		err = run(exec.CommandContext(ctx, "micromamba", append([]string{"create", "-y", "-q", "-p", dir, "-c", "conda-forge"}, condaPackages...)...))
@@ -142,7 +158,7 @@ func (s *Store) build(ctx context.Context, name string, r recipe) (string, error
 		return binary, nil
 	}
 	fmt.Fprintf(s.progress, "Building %s (only once; up to a few minutes)\n", name)
-	ldflags := fmt.Sprintf("-s -X %[1]s.gitVersion=v%s -X %[1]s.gitMajor=1 -X %[1]s.gitMinor=%[3]s", "k8s.io/component-base/version", kubernetesVersion, kubernetesMinor)
+	ldflags := fmt.Sprintf("-s -X %[1]s.gitVersion=v%s -X %[1]s.gitMajor=1 -X %[1]s.gitMinor=%[3]s", "k8s.io/component-base/version", releases[Release()], strings.TrimPrefix(Release(), "1."))
 	// An interrupted build must not leave a file that looks finished.
 	partial := fmt.Sprintf("%s.%d", binary, os.Getpid())
 	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-tags=no_btrfs,no_zfs,no_devmapper", "-ldflags="+ldflags, "-o", partial, r.pkg)

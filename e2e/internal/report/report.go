@@ -1,8 +1,11 @@
 // Package report is what the probe sees from inside a container.
 package report
 
+import "time"
+
 // Report is printed as one line of JSON when the container starts.
 type Report struct {
+	Started time.Time `json:"started"`
 	// GPUs are the PCI addresses that the stand-in GPU driver gave the container.
 	GPUs       []string    `json:"gpus"`
 	Nodes      []Node      `json:"nodes"`

@@ -1,4 +1,4 @@
-module railyard.dev/railyard/e2e/tools/kubernetes
+module railyard.dev/railyard/e2e/tools/kubernetes-1.34
 
 go 1.26.0
 

@@ -1,0 +1,114 @@
+//go:build linux && bench
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/e2e/internal/lab"
+	"railyard.dev/railyard/internal/machine"
+	"railyard.dev/railyard/internal/testenv"
+)
+
+// record adds figures to bin/bench.json, and prints all that it has. Nothing here fails for being slow.
+func record(t *testing.T, figures map[string]float64) {
+	t.Helper()
+	path, all := filepath.Join(testenv.Root(t), "bin/bench.json"), map[string]float64{}
+	if text, err := os.ReadFile(path); err == nil {
+		testenv.Check(t, json.Unmarshal(text, &all))
+	}
+	maps.Copy(all, figures)
+	text, err := json.MarshalIndent(all, "", "  ")
+	testenv.Check(t, err)
+	testenv.Check(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	testenv.Check(t, os.WriteFile(path, append(text, '\n'), 0o644))
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		fmt.Fprintf(t.Output(), "%-34s %10.2f\n", key, all[key])
+	}
+}
+
+func (c cluster) newPod(manifest string) *corev1.Pod {
+	pod := &corev1.Pod{}
+	testenv.Check(c, yaml.UnmarshalStrict([]byte(manifest), pod))
+	pod.Namespace = "default"
+	return pod
+}
+
+// startTimes takes turns between a plain pod and one with eight links, and returns their medians in milliseconds.
+func startTimes(c cluster, rounds int) (plain, withLinks float64) {
+	times := map[int][]float64{}
+	for round := range 2 * (rounds + 1) {
+		name, links := fmt.Sprint("p", round), 8*(round%2)
+		created := c.newPod(map[int]string{0: asking(name, "", ""), 8: pod(name, "eight")}[links])
+		began := time.Now()
+		testenv.Check(c, c.lab.Client.Create(c.Context(), created))
+		// Asking would take time from the start itself.
+		time.Sleep(800 * time.Millisecond)
+		seen := c.atStart(name, "main")
+		testenv.Equal(c, "links", links, len(linksUp(seen)))
+		times[links] = append(times[links], seen.Started.Sub(began).Seconds()*1000)
+		c.kubectl("delete", "pod", name)
+		time.Sleep(500 * time.Millisecond)
+	}
+	// The first of each warms the caches.
+	median := func(all []float64) float64 { return slices.Sorted(slices.Values(all[1:]))[rounds/2] }
+	return median(times[0]), median(times[8])
+}
+
+func eightRails(t *testing.T) machine.Machine {
+	t.Helper()
+	m := testenv.Machine(t, "hgx-h100").WithVFs(8)
+	m.NICs = slices.DeleteFunc(m.NICs, func(nic machine.NIC) bool { return nic.RateGbps < 400 })
+	return m
+}
+
+func TestBenchNode(t *testing.T) {
+	c, figures := start(t, lab.Options{Machine: eightRails(t)}), map[string]float64{}
+	c.apply(network("fabric", "subnets: [{cidr: 10.100.0.0/21, railPrefixLength: 24}]"), template("one", oneNIC("rdma", "", "")),
+		template("eight", oneNIC("rdma-aligned, count: 8", "", "")))
+	for _, mode := range []string{"VF", "Shared"} {
+		c.apply(policy("rails", "nics: [{network: fabric, mode: "+mode+"}]"))
+		var pairs []string
+		for i := range 8 {
+			pairs = append(pairs, fmt.Sprint("ens", i, " ", mode))
+		}
+		c.wantPairs(pairs...)
+		if mode == "VF" {
+			measureFootprint(c, figures)
+		}
+		plain, withLinks := startTimes(c, setting(t, "ROUNDS", "15"))
+		figures["podStartPlainMs"+mode], figures["podStartMs8"+mode], figures["podStartRatio8"+mode] = plain, withLinks, withLinks/plain
+	}
+	record(t, figures)
+}
+
+func measureFootprint(c cluster, figures map[string]float64) {
+	for i := range 8 {
+		c.apply(pod(fmt.Sprint("holder-", i), "one"))
+	}
+	for i := range 8 {
+		c.running(fmt.Sprint("holder-", i))
+	}
+	time.Sleep(2 * time.Second)
+	before := c.writesOf("resourceslices", "rdmanodes", "resourceclaims")
+	time.Sleep(20 * time.Second)
+	figures["idleWrites"] = c.writesOf("resourceslices", "rdmanodes", "resourceclaims") - before
+	figures["pluginRSSMiB"] = c.pluginFigure("process_resident_memory_bytes") / (1 << 20)
+	var published resourceapi.ResourceSliceList
+	testenv.Check(c, c.lab.Client.List(c.Context(), &published, client.MatchingFields{"spec.driver": v1alpha1.DriverName}))
+	figures["sliceBytesPerNode"] = float64(published.Size())
+	c.kubectl("delete", "pods", "--all")
+}

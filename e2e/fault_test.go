@@ -1,0 +1,230 @@
+//go:build linux
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"railyard.dev/railyard/e2e/internal/lab"
+	"railyard.dev/railyard/e2e/internal/report"
+	"railyard.dev/railyard/internal/testenv"
+)
+
+// startForFaults gives a node of eight addressed RoCE rails, whose kubelet restarts a container within a second.
+func startForFaults(t *testing.T) cluster {
+	t.Helper()
+	c := start(t, lab.Options{Machine: testenv.Machine(t, "hgx-h100").WithVFs(1), FeatureGates: lab.QuickRestarts, Values: []string{"plugin.rescanInterval=250ms"}})
+	c.apply(network("fabric", "subnets: [{cidr: 10.100.0.0/21, railPrefixLength: 24}]"), policy("rails", `nics: [{selector: {device: "1021"}, network: fabric}]`))
+	wantPolicy(c, "rails", "True")
+	return c
+}
+
+func TestFaultKills(t *testing.T) {
+	c := startForFaults(t)
+	c.scenario("at each step", killAtEachStep)
+	c.scenario("a forced deletion", forcedDeletion)
+	c.scenario("a damaged record, and a forgotten one", damagedRecord)
+}
+
+func TestFaultRestarts(t *testing.T) {
+	c := startForFaults(t)
+	c.scenario("of the cluster's programs, and an upgrade", restarts)
+	c.scenario("NRI times out, and is off", withoutNRI)
+}
+
+// wantWhole checks that a pod's first container started with all its devices, and returns what it has.
+func wantWhole(c cluster, pod string, gpus int) report.Report {
+	c.Helper()
+	seen, addresses := c.atStart(pod, "main"), 0
+	for _, link := range seen.Interfaces {
+		addresses += len(link.Addresses)
+	}
+	testenv.Equal(c, pod+"'s GPUs, nodes, links and addresses", []int{gpus, gpus + 1, gpus, gpus}, []int{len(seen.GPUs), len(nodeNames(seen)), len(linksUp(seen)), addresses})
+	return seen
+}
+
+func (c cluster) process(name string) (found lab.Process) {
+	c.Helper()
+	c.eventually(func() (err error) {
+		found, err = c.lab.Find(name)
+		return err
+	})
+	return found
+}
+
+// killWhen does something, and kills the plugin as soon as a condition holds on the node.
+func killWhen(c cluster, condition func() bool, act func()) {
+	c.Helper()
+	c.eventually(func() error {
+		_, err := c.lab.Get(c.Context(), lab.PluginReadiness)
+		return err
+	})
+	plugin, killed := c.process("railyard-plugin"), make(chan error, 1)
+	ctx, cancel := context.WithTimeout(c.Context(), patience)
+	defer cancel()
+	go func() {
+		killed <- c.lab.Enter(func() error {
+			for !condition() && ctx.Err() == nil {
+				time.Sleep(200 * time.Microsecond)
+			}
+			return errors.Join(ctx.Err(), plugin.Signal(unix.SIGKILL))
+		})
+	}()
+	act()
+	testenv.Check(c, <-killed)
+}
+
+func exists(pattern string) func() bool {
+	return func() bool {
+		paths, _ := filepath.Glob(pattern)
+		return len(paths) > 0
+	}
+}
+
+func onHost(link string) func() bool {
+	return func() bool {
+		socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return false
+		}
+		defer unix.Close(socket)
+		request, _ := unix.NewIfreq(link)
+		return unix.IoctlIfreq(socket, unix.SIOCGIFINDEX, request) == nil
+	}
+}
+
+func not(condition func() bool) func() bool { return func() bool { return !condition() } }
+
+func killAtEachStep(c cluster) {
+	record, spec, pin := exists(pluginDir+"/claims/*.json"), exists(lab.CDIDir+"/*railyard*"), exists(pluginDir+"/netns/*")
+	first, third, last := onHost("ens0v0"), onHost("ens3v0"), onHost("ens4v0")
+	c.apply(aligned("four", "gpus: 4"))
+	before, err := c.describeNode()
+	testenv.Check(c, err)
+	// Each pod's plugin is killed once on the way in, and once on the way out.
+	for i, steps := range [][2]func() bool{{record, first}, {spec, third}, {pin, last}, {not(first), not(pin)}, {not(third), not(spec)}, {not(last), not(record)}} {
+		name := fmt.Sprint("p", i)
+		killWhen(c, steps[0], func() { c.apply(pod(name, "four")) })
+		// The kubelet would wait ten seconds or more before it tries again.
+		c.eventually(func() error {
+			c.kubectl("annotate", "--overwrite", "pod", name, fmt.Sprint("poked=", time.Now().UnixNano()))
+			return c.isRunning(name)
+		})
+		wantWhole(c, name, 4)
+		killWhen(c, steps[1], func() { c.kubectl("delete", "--wait=false", "pod", name) })
+		c.kubectl("delete", "--ignore-not-found", "pod", name)
+		eventuallyEqual(c, "the node after "+name, before, c.describeNode)
+	}
+}
+
+func (c cluster) isRunning(name string) error {
+	phase, err := c.lab.Kubectl(c.Context(), "", "get", "pod", name, "-o=jsonpath={.status.phase}")
+	if err == nil && phase != "Running" {
+		return fmt.Errorf("pod %s is %s", name, phase)
+	}
+	return err
+}
+
+func forcedDeletion(c cluster) {
+	c.apply(aligned("eight", "gpus: 8"), pod("old", "eight"))
+	c.running("old")
+	c.apply(pod("new", "eight"))
+	c.wantEvent("new", "FailedScheduling")
+	c.kubectl("delete", "--force", "--grace-period=0", "pod", "old")
+	started := wantWhole(c, "new", 8)
+	eventuallyEqual(c, "records", 1, func() (int, error) {
+		paths, err := filepath.Glob(c.lab.Path(pluginDir + "/claims/*.json"))
+		return len(paths), err
+	})
+	testenv.Equal(c, "the new pod's links after the old one's release", started.Interfaces, c.inside("new").Interfaces)
+}
+
+func damagedRecord(c cluster) {
+	c.apply(aligned("two", "gpus: 2"), pod("a", "two"))
+	a := wantWhole(c, "a", 2)
+	allocated, err := c.claimOf(c.running("a"))
+	testenv.Check(c, err)
+	path := c.lab.Path(pluginDir + "/claims/" + string(allocated.UID) + ".json")
+	whole, err := os.ReadFile(path)
+	testenv.Check(c, errors.Join(err, os.Truncate(path, int64(len(whole)/2))))
+	testenv.Check(c, c.process("railyard-plugin").Signal(unix.SIGKILL))
+
+	c.eventually(func() error { return os.Remove(path + ".unreadable") })
+	c.apply(pod("b", "two"))
+	wantWhole(c, "b", 2)
+	c.wantNodeStatus("8 of 8")
+	testenv.Equal(c, "the first pod's links", a.Interfaces, c.inside("a").Interfaces)
+	c.kubectl("delete", "pods", "a", "b")
+
+	// As if the kubelet had never asked to unprepare it.
+	testenv.Check(c, os.WriteFile(path, whole, 0o600))
+	eventuallyEqual(c, "the record is swept", true, func() (bool, error) {
+		_, err := os.Stat(path)
+		return errors.Is(err, fs.ErrNotExist), nil
+	})
+}
+
+func restarts(c cluster) {
+	c.apply(aligned("one", "gpus: 1"), pod("steady", "one"))
+	reports := []report.Report{wantWhole(c, "steady", 1)}
+	for _, name := range []string{"kubelet", "containerd", "kube-apiserver", "controller", "chart"} {
+		c.apply(pod(name, "one"))
+		switch name {
+		case "controller":
+			testenv.Check(c, c.process("railyard-controller").Signal(unix.SIGKILL))
+		case "chart":
+			testenv.Check(c, c.lab.Upgrade(c.Context(), "logLevel=1"))
+		default:
+			testenv.Check(c, c.lab.Restart(name))
+		}
+		reports = append(reports, wantWhole(c, name, 1))
+		c.eventually(func() error { return c.lab.RailyardReady(c.Context()) })
+	}
+	testenv.Equal(c, "the steady pod's links", reports[0].Interfaces, c.inside("steady").Interfaces)
+	testenv.Equal(c, "its restarts", 0, c.running("steady").Status.ContainerStatuses[0].RestartCount)
+	wantDisjoint(c, reports)
+}
+
+func wantDisjoint(c cluster, reports []report.Report) {
+	c.Helper()
+	var held []string
+	for _, seen := range reports {
+		for i, link := range seen.Interfaces {
+			held = slices.Concat(held, link.Addresses, []string{link.MAC, seen.Devices[i].RDMADevices})
+		}
+	}
+	slices.Sort(held)
+	testenv.Equal(c, "devices and addresses, each held once", slices.Compact(slices.Clone(held)), held)
+}
+
+func withoutNRI(c cluster) {
+	testenv.Check(c, c.lab.SetNRI(true, "500ms"))
+	logged := func() (string, error) { return c.lab.Log("containerd") }
+	c.eventuallyMentions(logged, "connected and synchronized")
+	// The missing ConfigMap holds the container back once its claim is prepared.
+	c.apply(aligned("two", "gpus: 2"), podWith("late", "resourceClaimTemplateName: two", "containers: ["+container("main", "args: [-hold], envFrom: [{configMapRef: {name: go}}]")+"]"))
+	c.wantEvent("late", `configmap "go" not found`)
+	plugin := c.process("railyard-plugin")
+	testenv.Check(c, plugin.Signal(unix.SIGSTOP))
+	c.kubectl("create", "configmap", "go")
+	c.eventuallyMentions(logged, "closing plugin")
+	time.Sleep(time.Second)
+	c.wantNeverStarted("late")
+	testenv.Check(c, plugin.Signal(unix.SIGCONT))
+	wantWhole(c, "late", 2)
+
+	testenv.Check(c, c.lab.SetNRI(false, "2s"))
+	c.apply(pod("plain", "two"))
+	wantWhole(c, "plain", 2)
+	c.wantEvent("plain", "RDMASettingsMissing")
+}

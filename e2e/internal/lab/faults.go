@@ -1,0 +1,65 @@
+//go:build linux
+
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Restart kills one of the first node's programs, such as kubelet, and starts it again.
+func (l *Lab) Restart(name string) error {
+	stored, ok := l.running.LoadAndDelete(name)
+	if !ok {
+		return fmt.Errorf("the lab does not run %s", name)
+	}
+	old := stored.(*supervised)
+	if err := old.cmd.Process.Kill(); err != nil {
+		return err
+	}
+	<-old.exited
+	return l.spawn(name, old.cmd.Args[1:]...)
+}
+
+type supervised struct {
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+// SetNRI restarts containerd with NRI on or off, and with a time limit for its plugins.
+func (l *Lab) SetNRI(on bool, timeout string) error {
+	config := strings.Replace(containerdConfig, `plugin_request_timeout = "30s"`, fmt.Sprintf("disable = %t\nplugin_request_timeout = %q", !on, timeout), 1)
+	return errors.Join(l.writeFiles(map[string]string{workDir + "/containerd.toml": config}), l.Restart("containerd"))
+}
+
+// Log returns what one of the first node's programs has logged since it last started.
+func (l *Lab) Log(name string) (string, error) {
+	text, err := os.ReadFile(l.Path(filepath.Join(logDir, name+".log")))
+	return string(text), err
+}
+
+// Process is a program in a container of the first node.
+type Process struct{ dir *os.File }
+
+// Find returns a running program of Railyard's image, such as railyard-plugin. It sees only the lab's own processes.
+func (l *Lab) Find(name string) (Process, error) {
+	paths, _ := filepath.Glob(l.Path("/proc/[0-9]*/cmdline"))
+	for _, path := range paths {
+		if arguments, _ := os.ReadFile(path); strings.HasPrefix(string(arguments), "/usr/local/bin/"+name+"\x00--") {
+			dir, err := os.Open(filepath.Dir(path))
+			return Process{dir}, err
+		}
+	}
+	return Process{}, fmt.Errorf("%s does not run", name)
+}
+
+// Signal sends it a signal.
+func (p Process) Signal(signal unix.Signal) error {
+	return unix.PidfdSendSignal(int(p.dir.Fd()), signal, nil, 0)
+}
