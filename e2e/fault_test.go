@@ -97,7 +97,7 @@ func onHost(link string) func() bool {
 		if err != nil {
 			return false
 		}
-		defer unix.Close(socket)
+		defer func() { _ = unix.Close(socket) }()
 		request, _ := unix.NewIfreq(link)
 		return unix.IoctlIfreq(socket, unix.SIOCGIFINDEX, request) == nil
 	}

@@ -125,8 +125,9 @@ func (g *groups) take(ctx context.Context, step group.Step) error {
 		// The next round must see this promise.
 		if err := wait.PollUntilContextTimeout(ctx, 2*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
 			var pod corev1.Pod
-			return g.client.Get(ctx, client.ObjectKeyFromObject(claim), &resourceapi.ResourceClaim{}) == nil ||
-				g.client.Get(ctx, client.ObjectKeyFromObject(step.Pod), &pod) != nil || hasEnded(&pod), nil
+			cached := g.client.Get(ctx, client.ObjectKeyFromObject(claim), &resourceapi.ResourceClaim{}) == nil
+			exists := g.client.Get(ctx, client.ObjectKeyFromObject(step.Pod), &pod) == nil
+			return cached || !exists || hasEnded(&pod), nil
 		}); err != nil {
 			return err
 		}

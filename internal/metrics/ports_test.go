@@ -46,7 +46,7 @@ func newPort(t testing.TB, device string, files map[string]string) metrics.Port 
 func allCounters() map[string]string {
 	files := map[string]string{}
 	for dir, names := range connectX {
-		for _, name := range strings.Fields(names) {
+		for name := range strings.FieldsSeq(names) {
 			files[dir+"/"+name] = "1000"
 		}
 	}

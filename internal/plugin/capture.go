@@ -34,7 +34,11 @@ func Capture(ctx context.Context, options Options, out io.Writer) error {
 	client := http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(string(options.dir()), captureSocket))
 	}}}
-	response, err := client.Get("http://plugin/")
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://plugin/", http.NoBody)
+	if err != nil {
+		return err
+	}
+	response, err := client.Do(request)
 	if err != nil {
 		return fmt.Errorf("ask the running plugin: %w", err)
 	}

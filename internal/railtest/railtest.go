@@ -150,7 +150,10 @@ func (t Test) measure(ctx context.Context, rail int, server, client *end) Result
 	if result.Gbps, ok = parse(output.String()); ok && err == nil {
 		result.Verdict = Good
 		// The server ends with its client. Cutting it off would only log errors.
-		<-served
+		select {
+		case <-served:
+		case <-time.After(30 * time.Second):
+		}
 		return result
 	}
 	cancel()

@@ -55,7 +55,7 @@ func (l *Lab) Get(ctx context.Context, url string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
 	page, err := io.ReadAll(response.Body)
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("get %s: %s: %s", url, response.Status, page)

@@ -22,7 +22,7 @@ import (
 	"railyard.dev/railyard/internal/sim"
 )
 
-// QuickRestarts, among the feature gates, makes the kubelet restart a container within a second however often it ends.
+// QuickRestarts is a feature gate that makes the kubelet restart a container within a second however often it ends.
 const QuickRestarts = "KubeletCrashLoopBackOffMax=true"
 
 const containerdSocket = "/run/containerd/containerd.sock"
