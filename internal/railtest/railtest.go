@@ -150,10 +150,7 @@ func (t Test) measure(ctx context.Context, rail int, server, client *end) Result
 	if result.Gbps, ok = parse(output.String()); ok && err == nil {
 		result.Verdict = Good
 		// The server ends with its client. Cutting it off would only log errors.
-		select {
-		case <-served:
-		case <-time.After(30 * time.Second):
-		}
+		_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 30*time.Second, true, func(context.Context) (bool, error) { return len(served) > 0, nil })
 		return result
 	}
 	cancel()
