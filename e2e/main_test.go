@@ -243,7 +243,13 @@ func (c cluster) claimOf(pod *corev1.Pod) (*resourceapi.ResourceClaim, error) {
 	return claim, c.get(*pod.Status.ResourceClaimStatuses[0].ResourceClaimName, claim)
 }
 
+// published leaves out tainted devices, which a cluster without taints would not have at all.
 func (c cluster) published() ([]resourceapi.Device, error) {
+	devices, err := c.allDevices()
+	return slices.DeleteFunc(devices, func(d resourceapi.Device) bool { return len(d.Taints) > 0 }), err
+}
+
+func (c cluster) allDevices() ([]resourceapi.Device, error) {
 	var pool resourceapi.ResourceSliceList
 	err := c.lab.Client.List(c.Context(), &pool, client.MatchingFields{"spec.driver": v1alpha1.DriverName})
 	var devices []resourceapi.Device

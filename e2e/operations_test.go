@@ -67,7 +67,7 @@ func (c cluster) wantRDMA(commandLine string, parts ...string) {
 func (c cluster) wantDevicesOf(pf, want string) {
 	c.Helper()
 	eventuallyEqual(c, "the devices of "+pf, want, func() (string, error) {
-		devices, err := c.published()
+		devices, err := c.allDevices()
 		devices = slices.DeleteFunc(devices, func(d resourceapi.Device) bool { return attribute.Text(d, attribute.PFName) != pf })
 		switch {
 		case len(devices) == 0:
