@@ -20,10 +20,14 @@ import (
 	"strings"
 )
 
-// releases has the values of K8S. conda-forge has only the default.
-var releases = map[string]string{defaultRelease: "1.34.3", "1.37": "1.37.2"}
+// releases has the values of K8S, and the patch release that is built of each.
+var releases = map[string]string{defaultRelease: "1.34.4", "1.37": "1.37.2"}
 
-const defaultRelease = "1.34"
+const (
+	defaultRelease = "1.34"
+	// condaRelease is the latest that conda-forge has. Its scheduler can allocate a device twice, and is not used.
+	condaRelease = "1.34.3"
+)
 
 // Release is the minor release of Kubernetes that the environment variable K8S chooses.
 func Release() string { return cmp.Or(os.Getenv("K8S"), defaultRelease) }
@@ -41,7 +45,7 @@ var recipes = map[string]recipe{
 	"etcd":                    {module: "kubernetes", pkg: "go.etcd.io/etcd/server/v3", conda: "bin"},
 	"kube-apiserver":          {module: "kubernetes", pkg: "k8s.io/kubernetes/cmd/kube-apiserver", conda: "bin"},
 	"kube-controller-manager": {module: "kubernetes", pkg: "k8s.io/kubernetes/cmd/kube-controller-manager", conda: "bin"},
-	"kube-scheduler":          {module: "kubernetes", pkg: "k8s.io/kubernetes/cmd/kube-scheduler", conda: "bin"},
+	"kube-scheduler":          {module: "kubernetes", pkg: "k8s.io/kubernetes/cmd/kube-scheduler"},
 	"kubelet":                 {module: "kubernetes", pkg: "k8s.io/kubernetes/cmd/kubelet", conda: "bin"},
 	"kubectl":                 {module: "kubernetes", pkg: "k8s.io/kubernetes/cmd/kubectl", conda: "bin"},
 	"containerd":              {module: "runtime", pkg: "github.com/containerd/containerd/v2/cmd/containerd"},
@@ -55,7 +59,7 @@ var recipes = map[string]recipe{
 }
 
 var condaPackages = []string{
-	"kubernetes-server=" + releases[defaultRelease], "kubernetes-node=" + releases[defaultRelease], "kubernetes-client=" + releases[defaultRelease],
+	"kubernetes-server=" + condaRelease, "kubernetes-node=" + condaRelease, "kubernetes-client=" + condaRelease,
 	"etcd=3.4", "runc=1.4", "kubernetes-helm=4", "cni-plugins=1",
 }
 
@@ -132,7 +136,7 @@ func (s *Store) condaEnvironment(ctx context.Context) (string, bool) {
 	if exists(complete) || s.noConda {
 		return dir, exists(complete)
 	}
-	fmt.Fprintf(s.progress, "Installing Kubernetes %s, etcd, runc, helm and the CNI plugins from conda-forge\n", releases[defaultRelease])
+	fmt.Fprintf(s.progress, "Installing Kubernetes %s, etcd, runc, helm and the CNI plugins from conda-forge\n", condaRelease)
 	err := os.RemoveAll(dir)
 	if err == nil {
 		err = run(exec.CommandContext(ctx, "micromamba", append([]string{"create", "-y", "-q", "-p", dir, "-c", "conda-forge"}, condaPackages...)...))
