@@ -88,3 +88,6 @@ func Text(device resourceapi.Device, name resourceapi.QualifiedName) string {
 	}
 	return ""
 }
+
+// Shares is the capacity of a multi-allocatable device.
+const Shares resourceapi.QualifiedName = "shares"

@@ -29,6 +29,8 @@ type simulation struct {
 	node  *sim.Node
 	// networks are those of the files, by name.
 	networks map[string]*v1alpha1.RDMANetwork
+	// drawn counts the VFs that claims have of each pooled device.
+	drawn map[string]int
 }
 
 type simulationReport struct {
@@ -63,7 +65,7 @@ type nicReport struct {
 }
 
 func newSimulation(offer *publish.Offer) *simulation {
-	s := &simulation{offer: offer, networks: map[string]*v1alpha1.RDMANetwork{}}
+	s := &simulation{offer: offer, networks: map[string]*v1alpha1.RDMANetwork{}, drawn: map[string]int{}}
 	for _, gpu := range offer.Layout.GPUs {
 		s.gpus = append(s.gpus, gpu.PCIFunction)
 	}
@@ -107,6 +109,10 @@ func (s *simulation) describe(allocation *resourceapi.AllocationResult) ([]devic
 		device := s.offer.Devices[slices.IndexFunc(s.offer.Devices, func(d publish.Device) bool { return d.Name == result.Device })]
 		if err := s.checkConfig(allocation, result.Request, device); err != nil {
 			return nil, err
+		}
+		if device.Pooled {
+			device = device.Drawn(s.drawn[device.Name] % len(device.Members))
+			s.drawn[device.Name]++
 		}
 		if device.Pair != nil {
 			report.GPU, report.Distance = string(device.Pair.GPU), device.Pair.Distance

@@ -44,7 +44,7 @@ var AttributeSpecs = []AttributeSpec{
 		func(d Device) resourceapi.DeviceAttribute { return text(d.Members[0].Mode) }},
 	{attribute.Role, onAll, "`Compute` or `Storage`",
 		func(d Device) resourceapi.DeviceAttribute { return text(d.Members[0].Role) }},
-	{attribute.PCIBusID, onPairPlain, "On a pair, **its GPU's** PCI address. On a plain device, the VF's or NIC's own", busID},
+	{attribute.PCIBusID, onPairPlain, "On a pair, **its GPU's** PCI address. On a plain device, the VF's or NIC's own. On pooled VFs, their NIC's", busID},
 	{attribute.PairIndex, onPair, "The GPU's rank in PCI order, from 0",
 		func(d Device) resourceapi.DeviceAttribute { return number(d.Pair.Index) }},
 	{attribute.PairCount, onPair, "The node's number of GPUs, with those whose pair is withdrawn",
@@ -84,10 +84,10 @@ var AttributeSpecs = []AttributeSpec{
 func (d Device) Attributes() map[resourceapi.QualifiedName]resourceapi.DeviceAttribute {
 	attributes := map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{}
 	if d.Type == TypePair {
-		for n := 1; n <= min(d.Pair.Index, attribute.MaxBefore); n++ {
+		for n := 1; n <= min(d.Pair.Index-d.Pair.TaintedBefore, attribute.MaxBefore); n++ {
 			attributes[attribute.Before(n)] = resourceapi.DeviceAttribute{BoolValue: new(true)}
 		}
-		for n := 1; n <= min(d.Pair.Count-1-d.Pair.Index, attribute.MaxAfter); n++ {
+		for n := 1; n <= min(d.Pair.Count-1-d.Pair.Index-d.Pair.TaintedAfter, attribute.MaxAfter); n++ {
 			attributes[attribute.After(n)] = resourceapi.DeviceAttribute{BoolValue: new(true)}
 		}
 	}
@@ -133,6 +133,9 @@ func numberUnless(value, none int) resourceapi.DeviceAttribute {
 func busID(d Device) resourceapi.DeviceAttribute {
 	if d.Pair != nil {
 		return text(d.Pair.GPU)
+	}
+	if d.Pooled {
+		return text(d.Members[0].PF)
 	}
 	return text(d.Members[0].Function.Address)
 }

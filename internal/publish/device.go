@@ -35,6 +35,8 @@ type Device struct {
 	Pair    *Pair    `json:"pair,omitempty"`
 	// Shares, if not zero, is how many claims may hold the device at once.
 	Shares int `json:"shares,omitempty"`
+	// Pooled says that each of them gets one member of its own.
+	Pooled bool `json:"pooled,omitempty"`
 
 	// Unhealthy is the reason for its taint, if it has one.
 	Unhealthy string          `json:"unhealthy,omitempty"`
@@ -47,6 +49,9 @@ type Pair struct {
 	Index    int               `json:"index"`
 	Count    int               `json:"count"`
 	Distance v1alpha1.Distance `json:"distance"`
+	// TaintedBefore and TaintedAfter count the GPUs on each side that have only tainted pairs.
+	TaintedBefore int `json:"taintedBefore,omitempty"`
+	TaintedAfter  int `json:"taintedAfter,omitempty"`
 }
 
 // Member is one function that a device hands out, whole or shared.
@@ -88,6 +93,12 @@ func (s *supply) member(function inventory.NIC, mode v1alpha1.Mode) Member {
 		Role:        nic.Role,
 		Rail:        nic.Rail,
 	}
+}
+
+// Drawn returns a pooled device as a claim has it, with its i-th member alone.
+func (d Device) Drawn(i int) Device {
+	d.Members, d.Shares, d.Pooled = d.Members[i:i+1:i+1], 0, false
+	return d
 }
 
 // Excludes returns the PCI address over which two devices cannot be in use at

@@ -22,6 +22,8 @@ type Settings struct {
 	// least number of host devices, where a device cannot be allocated many times.
 	SharedSlots int `json:"sharedSlots"`
 	HostSlots   int `json:"hostSlots"`
+	// PoolVFs makes one device of a NIC's spare VFs, where that spares aligned claims time.
+	PoolVFs bool `json:"poolVFs,omitempty"`
 
 	Features
 }
@@ -43,7 +45,7 @@ func (s Settings) Validate() error {
 
 // DefaultSettings keep the slots few, as each costs the scheduler time.
 func DefaultSettings() Settings {
-	return Settings{SharedSlots: 8, HostSlots: 4}
+	return Settings{SharedSlots: 8, HostSlots: 4, PoolVFs: true}
 }
 
 // maxShares bounds a multi-allocatable device that nothing else bounds.
@@ -112,6 +114,7 @@ func NewOffer(node Node) *Offer {
 		o.Devices[i].Locality = node.Policy.Locality
 		o.taint(&o.Devices[i])
 	}
+	o.countTainted()
 	return o
 }
 
@@ -124,6 +127,29 @@ func (o *Offer) taint(device *Device) {
 		}
 		if device.Unhealthy = why.reason; device.Pair != nil {
 			o.withhold(device.Pair.GPU, nicWithheld(member.PF, why))
+		}
+	}
+}
+
+// countTainted narrows the pairs' windows, so that a claim for more than are well fails at its first request.
+func (o *Offer) countTainted() {
+	tainted, well := sets.New[int](), sets.New[int]()
+	for _, device := range o.Devices {
+		if device.Type == TypePair && device.Unhealthy != "" {
+			tainted.Insert(device.Pair.Index)
+		} else if device.Type == TypePair {
+			well.Insert(device.Pair.Index)
+		}
+	}
+	for index := range tainted.Difference(well) {
+		for _, device := range o.Devices {
+			switch {
+			case device.Type != TypePair:
+			case index < device.Pair.Index:
+				device.Pair.TaintedBefore++
+			case index > device.Pair.Index:
+				device.Pair.TaintedAfter++
+			}
 		}
 	}
 }
@@ -191,6 +217,10 @@ func (o *Offer) addPlain(s *supply) {
 	if s.obstacle != nil {
 		return
 	}
+	if o.pools(s) {
+		o.addPool(s)
+		return
+	}
 	for _, member := range s.spare {
 		prefix := "nic-"
 		if member.Mode == v1alpha1.ModeVF {
@@ -203,6 +233,26 @@ func (o *Offer) addPlain(s *supply) {
 		Type:    TypePlain,
 		Members: []Member{s.member(s.nic.NIC, v1alpha1.ModeShared)},
 	}, s.spareShares)
+}
+
+// pools leaves out nodes without GPUs, as no aligned claim searches their devices for long.
+func (o *Offer) pools(s *supply) bool {
+	settings := o.node.Settings
+	return settings.PoolVFs && settings.MultiAllocatable && s.mode == v1alpha1.ModeVF && len(o.Layout.GPUs) > 0 && len(s.nic.VFs) > len(s.nic.GPUs)+1
+}
+
+// addPool names the device after the VFs that are not in it. So it keeps its name if one of its
+// own fails, and is retired if a pair takes one.
+func (o *Offer) addPool(s *supply) {
+	if len(s.spare) == 0 {
+		return
+	}
+	var reserved []Member
+	for _, gpu := range s.nic.GPUs {
+		reserved = append(reserved, s.reserved[gpu])
+	}
+	name := "vfs-" + label(s.nic.Address) + "-" + fingerprint(reserved)
+	o.Devices = append(o.Devices, Device{Name: name, Type: TypePlain, Members: s.spare, Shares: len(s.spare), Pooled: true})
 }
 
 // addHost keeps NICs whose link is down in the device, so that a flapping link

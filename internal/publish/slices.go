@@ -9,14 +9,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/attribute"
 )
 
 // maxSliceSize is the API's limit for a slice in which any device has a taint,
 // which an administrator may add at any time.
 const maxSliceSize = 64
-
-// capacityShares is the capacity of a multi-allocatable device.
-const capacityShares resourceapi.QualifiedName = "shares"
 
 // API converts the device to its form in a ResourceSlice.
 func (d Device) API() resourceapi.Device {
@@ -27,7 +25,7 @@ func (d Device) API() resourceapi.Device {
 	if d.Shares > 0 {
 		one := resource.MustParse("1")
 		device.AllowMultipleAllocations = new(true)
-		device.Capacity = map[resourceapi.QualifiedName]resourceapi.DeviceCapacity{capacityShares: {
+		device.Capacity = map[resourceapi.QualifiedName]resourceapi.DeviceCapacity{attribute.Shares: {
 			Value:         *resource.NewQuantity(int64(d.Shares), resource.DecimalSI),
 			RequestPolicy: &resourceapi.CapacityRequestPolicy{Default: &one, ValidValues: []resource.Quantity{one}},
 		}}

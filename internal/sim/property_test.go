@@ -8,6 +8,7 @@ import (
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/machine"
+	"railyard.dev/railyard/internal/publish"
 	"railyard.dev/railyard/internal/sim"
 	"railyard.dev/railyard/internal/testenv"
 	"railyard.dev/railyard/pkg/inventory"
@@ -57,7 +58,8 @@ func TestAClaimIsAllocatedExactlyWhenEnoughHealthyPairsAreFree(t *testing.T) {
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		m := randomMachine(random)
-		node, offer := newNode(t, m)
+		// Every other cluster has device taints.
+		node, offer := newNodeWith(t, m, publish.Features{Taints: seed%2 == 1})
 		limit := []v1alpha1.Distance{"", "", v1alpha1.DistancePXB, v1alpha1.DistanceNode}[random.IntN(4)]
 
 		usable := map[inventory.Address]topology.GPU{}

@@ -38,10 +38,10 @@ func plainVFsOnly(b *testing.B, m machine.Machine) *sim.Node {
 	return sim.NewNode(nodeName, slices.Concat(gpus, publish.Slices(nodeName, publish.NewOffer(publish.Node{Inventory: found}).Devices)))
 }
 
-func timeToRefuse(b *testing.B, node *sim.Node, spec resourceapi.ResourceClaimSpec) time.Duration {
+func timeToRefuse(b *testing.B, node *sim.Node, specs ...resourceapi.ResourceClaimSpec) time.Duration {
 	b.Helper()
 	start := time.Now()
-	if _, err := node.Try(b.Context(), spec); !errors.Is(err, sim.ErrNoFit) && !errors.Is(err, sim.ErrTimeout) {
+	if _, err := node.Try(b.Context(), specs...); !errors.Is(err, sim.ErrNoFit) && !errors.Is(err, sim.ErrTimeout) {
 		b.Fatalf("want the node refused, got %v", err)
 	}
 	return time.Since(start)
@@ -80,6 +80,42 @@ func BenchmarkRefusal(b *testing.B) {
 			})
 		}
 	}
+}
+
+// BenchmarkHardRefusal has the cases that the windows do not cut short. The node is as on Kubernetes 1.37.
+func BenchmarkHardRefusal(b *testing.B) {
+	nodeOf := func(m machine.Machine) *sim.Node {
+		node, _ := newNodeWith(b, m, publish.Features{MultiAllocatable: true, Taints: true})
+		return node
+	}
+	run := func(name string, node *sim.Node, specs ...resourceapi.ResourceClaimSpec) {
+		b.Run(name, func(b *testing.B) {
+			var times []time.Duration
+			for b.Loop() {
+				times = append(times, timeToRefuse(b, node, specs...))
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(medianMs(times), "ms")
+		})
+	}
+	claimFor := func(gpus int32) resourceapi.ResourceClaimSpec {
+		return aligned(b, v1alpha1.AlignedClaimSpec{GPUs: gpus})
+	}
+
+	sixteen := nodeOf(testenv.Machine(b, "dgx-2").WithVFs(8))
+	for i := 7; i < 16; i++ {
+		sixteen.Occupy(v1alpha1.DefaultGPUClassName, sim.GPUName(i))
+	}
+	run("8 of 16 GPUs with 7 free", sixteen, claimFor(8))
+
+	// The machine has no storage NIC.
+	unmet := resourceapi.ResourceClaimSpec{Devices: resourceapi.DeviceClaim{Requests: []resourceapi.DeviceRequest{
+		{Name: "nic", Exactly: &resourceapi.ExactDeviceRequest{DeviceClassName: "rdma-storage"}},
+	}}}
+	eight := nodeOf(eightRails(false))
+	run("8 GPUs, then an unmet claim", eight, claimFor(8), unmet)
+	run("4 GPUs, then an unmet claim", eight, claimFor(4), unmet)
+	run("an unmet claim, then 4 GPUs", eight, unmet, claimFor(4))
 }
 
 func medianMs(times []time.Duration) float64 {

@@ -41,6 +41,7 @@ type Node struct {
 	slices    []*resourceapi.ResourceSlice
 	classes   classes
 	allocated sets.Set[structured.DeviceID]
+	consumed  structured.ConsumedCapacityCollection
 	celCache  *cel.Cache
 }
 
@@ -55,6 +56,7 @@ func NewNode(name string, published []resourceapi.ResourceSlice) *Node {
 		name:      name,
 		classes:   classes{},
 		allocated: sets.New[structured.DeviceID](),
+		consumed:  structured.NewConsumedCapacityCollection(),
 		celCache:  cel.NewCache(celCacheSize, cel.Features{EnableConsumableCapacity: true}),
 	}
 	for i := range published {
@@ -102,26 +104,34 @@ func (n *Node) Allocate(ctx context.Context, spec resourceapi.ResourceClaimSpec)
 		return nil, err
 	}
 	for _, result := range allocation.Devices.Results {
-		if result.AdminAccess == nil || !*result.AdminAccess {
+		switch {
+		case result.AdminAccess != nil && *result.AdminAccess:
+		case result.ShareID != nil:
+			n.consumed.Insert(structured.NewDeviceConsumedCapacity(structured.MakeDeviceID(result.Driver, n.name, result.Device), result.ConsumedCapacity))
+		default:
 			n.Occupy(result.Driver, result.Device)
 		}
 	}
 	return allocation, nil
 }
 
-// Try finds what a claim would get, and allocates nothing.
-func (n *Node) Try(ctx context.Context, spec resourceapi.ResourceClaimSpec) (*resourceapi.AllocationResult, error) {
-	claim := &resourceapi.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Name: "simulated"}, Spec: *spec.DeepCopy()}
-	if err := admit(&claim.Spec); err != nil {
-		return nil, err
+// Try finds what the first of a pod's claims would get, and allocates nothing.
+func (n *Node) Try(ctx context.Context, specs ...resourceapi.ResourceClaimSpec) (*resourceapi.AllocationResult, error) {
+	var claims []*resourceapi.ResourceClaim
+	for _, spec := range specs {
+		claim := &resourceapi.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Name: "simulated"}, Spec: *spec.DeepCopy()}
+		if err := admit(&claim.Spec); err != nil {
+			return nil, err
+		}
+		claims = append(claims, claim)
 	}
 	ctx, cancel := context.WithTimeout(ctx, filterTimeout)
 	defer cancel()
-	allocator, err := structured.NewAllocator(ctx, n.Features, structured.AllocatedState{AllocatedDevices: n.allocated}, n.classes, n.slices, n.celCache)
+	allocator, err := structured.NewAllocator(ctx, n.Features, structured.AllocatedState{AllocatedDevices: n.allocated, AggregatedCapacity: n.consumed}, n.classes, n.slices, n.celCache)
 	if err != nil {
 		return nil, fmt.Errorf("create the allocator: %w", err)
 	}
-	results, err := allocator.Allocate(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.name}}, []*resourceapi.ResourceClaim{claim})
+	results, err := allocator.Allocate(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.name}}, claims)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return nil, ErrTimeout

@@ -22,8 +22,14 @@ const nodeName = "node-0"
 
 func newNode(t testing.TB, m machine.Machine) (*sim.Node, *publish.Offer) {
 	t.Helper()
-	found := testenv.Scan(t, m.Sysfs())
-	offer := publish.NewOffer(publish.Node{Inventory: found, Settings: publish.DefaultSettings()})
+	return newNodeWith(t, m, publish.Features{})
+}
+
+func newNodeWith(t testing.TB, m machine.Machine, features publish.Features) (*sim.Node, *publish.Offer) {
+	t.Helper()
+	found, settings := testenv.Scan(t, m.Sysfs()), publish.DefaultSettings()
+	settings.Features = features
+	offer := publish.NewOffer(publish.Node{Inventory: found, Settings: settings})
 	return sim.NewNode(nodeName, slices.Concat(sim.GPUSlices(nodeName, found.GPUs), publish.Slices(nodeName, offer.Devices))), offer
 }
 

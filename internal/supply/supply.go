@@ -50,17 +50,17 @@ type Matcher func(Device) bool
 
 var compiled = cel.NewCache(64, cel.Features{EnableConsumableCapacity: true})
 
-// New takes one of Railyard's multi-allocatable devices for free however many have it.
+// New takes another driver's multi-allocatable device for allocated once any claim has it.
 func New(nodes []corev1.Node, classes []resourceapi.DeviceClass, published []resourceapi.ResourceSlice, claims []resourceapi.ResourceClaim) *Supply {
 	type id struct{ driver, pool, name string }
-	allocated := sets.New[id]()
+	holders := map[id]int64{}
 	for _, claim := range claims {
 		if claim.Status.Allocation == nil {
 			continue
 		}
 		for _, result := range claim.Status.Allocation.Devices.Results {
-			if (result.AdminAccess == nil || !*result.AdminAccess) && (result.ShareID == nil || result.Driver != v1alpha1.DriverName) {
-				allocated.Insert(id{result.Driver, result.Pool, result.Device})
+			if result.AdminAccess == nil || !*result.AdminAccess {
+				holders[id{result.Driver, result.Pool, result.Device}]++
 			}
 		}
 	}
@@ -70,7 +70,7 @@ func New(nodes []corev1.Node, classes []resourceapi.DeviceClass, published []res
 			if slice.Spec.NodeName == nil {
 				break
 			}
-			node, taken := *slice.Spec.NodeName, allocated.Has(id{slice.Spec.Driver, slice.Spec.Pool.Name, d.Name})
+			node, taken := *slice.Spec.NodeName, holders[id{slice.Spec.Driver, slice.Spec.Pool.Name, d.Name}] >= room(slice.Spec.Driver, d)
 			tainted := slices.ContainsFunc(d.Taints, func(t resourceapi.DeviceTaint) bool { return t.Effect != resourceapi.DeviceTaintEffectNone })
 			device := Device{Device: d, Driver: slice.Spec.Driver, Free: !taken && !tainted}
 			if s.Devices[node] = append(s.Devices[node], device); taken && !device.Ours() && device.Address() != "" {
@@ -84,6 +84,13 @@ func New(nodes []corev1.Node, classes []resourceapi.DeviceClass, published []res
 		}
 	}
 	return s
+}
+
+func room(driver string, device resourceapi.Device) int64 {
+	if shares, ok := device.Capacity[attribute.Shares]; ok && driver == v1alpha1.DriverName {
+		return shares.Value.Value()
+	}
+	return 1
 }
 
 // Matcher fails if the request's class is missing.
