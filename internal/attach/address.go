@@ -27,7 +27,7 @@ const (
 	patience = 20 * time.Second
 	// probeTime is how long another holder of an address has to answer. It is
 	// many round trips on a fabric, and is spent once per pod.
-	probeTime = 20 * time.Millisecond
+	probeTime = 5 * time.Millisecond
 )
 
 // Address is an address of a pod's link, and the way out from it.

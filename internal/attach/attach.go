@@ -51,7 +51,10 @@ func (l *Link) bringInto(namespace *Namespace, all []Link, locate Locator) error
 		if err != nil {
 			return err
 		}
-		return move(onHost.Attrs().Index, namespace.netns, l.InPod.Name, 0)
+		if err = move(onHost.Attrs().Index, namespace.netns, l.InPod.Name, 0); errors.Is(err, unix.EEXIST) {
+			return fmt.Errorf("the pod has one of its alternative names %v: remove that with ip link property del: %w", onHost.Attrs().AltNames, err)
+		}
+		return err
 	}
 	createOn := func(parentName string) error {
 		parent, err := netlink.LinkByName(parentName)

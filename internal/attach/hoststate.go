@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -32,19 +33,25 @@ type HostState struct {
 
 // host is the host's network configuration at one moment.
 type host struct {
-	links    []netlink.Link
-	entries  []Entry
-	defaults []Sysctl
+	links   []netlink.Link
+	entries []Entry
+	// sysctls has those of each link that is to be moved, and the defaults, by name.
+	sysctls map[string]func() []Sysctl
 }
 
 func readHost(wanted []Link) (*host, error) {
-	links, err := listLinks()
-	if err != nil {
-		return nil, err
+	h := &host{sysctls: map[string]func() []Sysctl{}}
+	for _, link := range wanted {
+		for _, name := range []string{link.HostName, "default"} {
+			if link.Kind == Moved && h.sysctls[name] == nil {
+				// Each takes a hundred reads, and the pod waits.
+				h.sysctls[name] = sync.OnceValue(func() []Sysctl { return readSysctls(name) })
+				go h.sysctls[name]()
+			}
+		}
 	}
-	h := &host{links: links}
-	if slices.ContainsFunc(wanted, func(l Link) bool { return l.Kind == Moved }) {
-		h.defaults = readSysctls("default")
+	var err error
+	if h.links, err = listLinks(); err == nil && len(h.sysctls) > 0 {
 		h.entries, err = dumpEntries()
 	}
 	return h, err
@@ -57,7 +64,7 @@ func (h *host) save(link netlink.Link) *HostState {
 		Alias: attrs.Alias, AltNames: attrs.AltNames, Group: attrs.Group, Flags: attrs.RawFlags,
 	}
 	// A link that comes back starts from the namespace's defaults.
-	state.Sysctls = slices.DeleteFunc(readSysctls(attrs.Name), func(s Sysctl) bool { return slices.Contains(h.defaults, s) })
+	state.Sysctls = slices.DeleteFunc(slices.Clone(h.sysctls[attrs.Name]()), func(s Sysctl) bool { return slices.Contains(h.sysctls["default"](), s) })
 	for _, entry := range h.entries {
 		if entry.uses(attrs.Index) {
 			state.Entries = append(state.Entries, entry)

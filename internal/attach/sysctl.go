@@ -6,9 +6,12 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"k8s.io/klog/v2"
+
+	"railyard.dev/railyard/internal/kernelfile"
 )
 
 // Sysctl is one per-interface setting, such as net.ipv4.conf.NAME.rp_filter.
@@ -28,12 +31,18 @@ func sysctlDir(family, link string) string {
 func readSysctls(link string) []Sysctl {
 	var all []Sysctl
 	for _, family := range []string{"ipv4", "ipv6"} {
-		entries, _ := os.ReadDir(sysctlDir(family, link))
-		for _, entry := range entries {
-			if value, err := os.ReadFile(filepath.Join(sysctlDir(family, link), entry.Name())); err == nil {
-				all = append(all, Sysctl{Family: family, Name: entry.Name(), Value: strings.TrimSpace(string(value))})
+		dir, err := os.Open(sysctlDir(family, link))
+		if err != nil {
+			continue
+		}
+		names, _ := dir.Readdirnames(-1)
+		slices.Sort(names)
+		for _, name := range names {
+			if value, err := kernelfile.ReadAt(int(dir.Fd()), name); err == nil {
+				all = append(all, Sysctl{Family: family, Name: name, Value: strings.TrimSpace(string(value))})
 			}
 		}
+		dir.Close()
 	}
 	return all
 }

@@ -44,7 +44,7 @@ func (s *scanner) rdmaDevice(functionDir, dir string, physical bool) (RDMADevice
 	device.Ports = s.withNetdevs(device.Ports, layer, functionDir, dir)
 	for i := range device.Ports {
 		port := &device.Ports[i]
-		if layer == v1alpha1.LinkLayerRoCE && physical {
+		if layer == v1alpha1.LinkLayerRoCE && physical && s.only == nil {
 			s.countGIDs(dir, port)
 		}
 		if layer != v1alpha1.LinkLayerInfiniBand {

@@ -18,6 +18,8 @@ type scanner struct {
 	// rdma maps a PCI function's directory to those of its RDMA devices.
 	rdma    map[string][]string
 	skipped []v1alpha1.Withheld
+	// only, if not nil, holds the functions that are asked for.
+	only []Address
 }
 
 // Scan reads the file system that is, or copies, /sys. It must implement
@@ -27,7 +29,21 @@ type scanner struct {
 // without RDMA hardware has an empty inventory. Scan fails only if it cannot
 // list the devices at all.
 func Scan(fsys fs.FS) (*Inventory, error) {
-	s := &scanner{sysfs: sysfs{fsys}, rdma: map[string][]string{}}
+	return scan(fsys, nil)
+}
+
+// ScanOnly is a much quicker [Scan] for some functions, which must include the PF of
+// each VF. Other functions may be absent or have only an address, and GIDs are not counted.
+func ScanOnly(fsys fs.FS, functions ...Address) (*Inventory, error) {
+	return scan(fsys, append([]Address{}, functions...))
+}
+
+func (s *scanner) wants(dir string) bool {
+	return s.only == nil || slices.Contains(s.only, Address(path.Base(dir)))
+}
+
+func scan(fsys fs.FS, only []Address) (*Inventory, error) {
+	s := &scanner{sysfs: sysfs{fsys}, rdma: map[string][]string{}, only: only}
 	if err := s.findRDMADevices(); err != nil {
 		return nil, err
 	}
@@ -79,8 +95,10 @@ func (s *scanner) findRDMADevices() error {
 		if strings.HasPrefix(name, SoftRoCEPrefix) {
 			continue
 		}
-		if netdev := s.text(dir, "parent"); function == "" && netdev != "" {
-			function = functionAbove(s.follow("class/net", netdev))
+		if function == "" {
+			if netdev := s.text(dir, "parent"); netdev != "" {
+				function = functionAbove(s.follow("class/net", netdev))
+			}
 		}
 		if function == "" {
 			s.skip(name, "NotPCI", "it does not link to a PCI function, so it has no place in the topology")
@@ -99,7 +117,7 @@ func (s *scanner) findFunctions() ([]string, error) {
 		return nil, err
 	}
 	dirs := slices.Collect(maps.Keys(s.rdma))
-	for _, name := range names {
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return !s.wants(name) }) {
 		if dir := s.follow(bus, name); isAddress(path.Base(dir)) && s.rdma[dir] == nil {
 			dirs = append(dirs, dir)
 		}
@@ -138,7 +156,10 @@ func (s *scanner) withVFs(dir string, nic NIC, read func(dir string) NIC) NIC {
 		if vfDir == "" {
 			return nic
 		}
-		vf := read(vfDir)
+		vf := NIC{PCIFunction: PCIFunction{Address: Address(path.Base(vfDir))}}
+		if s.wants(vfDir) {
+			vf = read(vfDir)
+		}
 		vf.LinkLayer = nic.LinkLayer
 		nic.VFs = append(nic.VFs, vf)
 	}

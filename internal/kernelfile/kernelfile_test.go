@@ -1,0 +1,27 @@
+//go:build linux
+
+package kernelfile_test
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"railyard.dev/railyard/internal/kernelfile"
+	"railyard.dev/railyard/internal/testenv"
+)
+
+func TestAFileIsReadWhole(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	_, err := kernelfile.Read(path)
+	testenv.Equal(t, "a missing file does not exist", true, errors.Is(err, fs.ErrNotExist))
+	for _, size := range []int{0, 1, 255, 256, 257, 4096} {
+		testenv.Check(t, os.WriteFile(path, []byte(strings.Repeat("x", size)), 0o644))
+		data, err := kernelfile.Read(path)
+		testenv.Check(t, err)
+		testenv.Equal(t, "size", size, len(data))
+	}
+}
