@@ -22,6 +22,8 @@ func main() {
 	o := plugin.Options{Settings: publish.DefaultSettings(), Health: health.DefaultThresholds()}
 	flags := cmd.PersistentFlags()
 	flags.StringVar(&o.NodeName, "node-name", os.Getenv("NODE_NAME"), "the `NAME` of this Node")
+	flags.StringVar(&o.PodUID, "pod-uid", os.Getenv("POD_UID"), "the `UID` of the plugin's pod, which lets it start beside the one that it replaces")
+	flags.BoolVar(&o.Standby, "standby", false, "wait until no other plugin runs on the node, and not take over from it")
 	flags.StringVar(&o.Sysfs, "sysfs", "/sys", "the host's sysfs `DIR`")
 	flags.StringVar(&o.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root `DIR`")
 	flags.StringVar(&o.CDIDir, "cdi-dir", "/var/run/cdi", "the `DIR` in which the container runtime looks for CDI specs")
@@ -35,6 +37,7 @@ func main() {
 	flags.DurationVar(&o.SettleTime, "settle-time", 10*time.Second, "how long a device must have been withdrawn before its NIC is published in another mode")
 	flags.StringVar(&o.HealthAddress, "health-address", "127.0.0.1:9747", "where /healthz and /readyz are served, or empty for nowhere")
 	flags.BoolVar(&o.Settings.OnlySelected, "only-selected-nics", false, "publish only NICs that an RDMANodePolicy selects")
+	flags.BoolVar(&o.Settings.PoolVFs, "pool-vfs", o.Settings.PoolVFs, "publish a NIC's spare VFs as one device, on a node with GPUs in a cluster with consumable capacity")
 	flags.IntVar(&o.Settings.SharedSlots, "shared-slots", o.Settings.SharedSlots, "plain devices per Shared NIC, in a cluster without consumable capacity")
 	flags.IntVar(&o.Settings.HostSlots, "host-slots", o.Settings.HostSlots, "the least number of host devices per node, in a cluster without consumable capacity")
 

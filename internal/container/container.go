@@ -41,8 +41,8 @@ type Node struct {
 	// TopologyFile is a path on the host, or empty.
 	TopologyFile   string
 	ProviderMounts []v1alpha1.ProviderMount
-	// Interfaces hold the node's addresses.
-	Interfaces []string
+	// Interfaces names those that hold the node's addresses.
+	Interfaces func() []string
 }
 
 // selection is the devices of one container.
@@ -90,7 +90,7 @@ func (o *Outfitter) Adjust(ctx context.Context, pod *api.PodSandbox, container *
 	id, now := container.GetId(), node()
 	described := tuning.Container{NICs: held.nics, TCPInterfaces: []string{"eth0"}, Env: container.GetEnv()}
 	if s.HostNetwork {
-		described.TCPInterfaces = now.Interfaces
+		described.TCPInterfaces = now.Interfaces()
 	}
 	for _, mount := range container.GetMounts() {
 		described.Mounts = append(described.Mounts, mount.GetDestination())

@@ -50,7 +50,7 @@ func (b *blocks) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 	if err := b.client.List(ctx, &networks); err != nil {
 		return reconcile.Result{}, err
 	}
-	nodes, err := listNodes(ctx, b.client)
+	nodes, err := listNodes(ctx, b.client, client.UnsafeDisableDeepCopy)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -72,11 +72,11 @@ func (b *blocks) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 }
 
 // listNodes reads the Nodes last, so that an RDMANode's Node is missing only if it has been deleted.
-func listNodes(ctx context.Context, from client.Reader) ([]ipam.Node, error) {
+func listNodes(ctx context.Context, from client.Reader, options ...client.ListOption) ([]ipam.Node, error) {
 	var objects v1alpha1.RDMANodeList
 	var kubeNodes metav1.PartialObjectMetadataList
 	kubeNodes.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NodeList"))
-	if err := errors.Join(from.List(ctx, &objects), from.List(ctx, &kubeNodes)); err != nil {
+	if err := errors.Join(from.List(ctx, &objects, options...), from.List(ctx, &kubeNodes, options...)); err != nil {
 		return nil, fmt.Errorf("list nodes: %w", err)
 	}
 	byName := map[string]*metav1.PartialObjectMetadata{}

@@ -47,6 +47,8 @@ type Request struct {
 	Container string `json:"container,omitempty"`
 	// Nodes is that of the State whose CDI spec the container was made from. It is empty before there is a container.
 	Nodes string `json:"nodes,omitempty"`
+	// HeadStart is set where nothing waits for the answer. The sandbox may then be gone, so links are not taken from another.
+	HeadStart bool `json:"-"`
 }
 
 type reply struct {

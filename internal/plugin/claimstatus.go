@@ -49,14 +49,15 @@ func (r *claimReporter) prepared(record *prepare.Record) {
 	}
 }
 
+// changed lets a container start first.
 func (r *claimReporter) changed(record *prepare.Record) {
-	r.queue.Add(record.Claim)
+	r.queue.AddAfter(record.Claim, 150*time.Millisecond)
 }
 
 func (r *claimReporter) run(ctx context.Context) {
 	defer context.AfterFunc(ctx, r.queue.ShutDown)()
 	// A restart may have cut a write short. If this fails, so does the publisher, which says why.
-	_, held, _ := r.preparer.Scan(ctx)
+	held, _ := r.preparer.Held(ctx)
 	for _, record := range held {
 		r.queue.Add(record.Claim)
 	}

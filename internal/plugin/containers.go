@@ -3,12 +3,14 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
 	"slices"
 
 	"github.com/containerd/nri/pkg/api"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -17,6 +19,7 @@ import (
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/container"
+	"railyard.dev/railyard/internal/dump"
 )
 
 // CreateContainer implements stub.CreateContainerInterface. A container can run without its settings, so it never fails one.
@@ -34,23 +37,19 @@ func (s sandboxes) RemoveContainer(_ context.Context, _ *api.PodSandbox, removed
 }
 
 func (p *publisher) forContainers() container.Node {
-	current := p.configuration.Load()
-	if current == nil {
-		return container.Node{}
-	}
-	return container.Node{TopologyFile: current.topologyPath, ProviderMounts: current.policy.ProviderMounts, Interfaces: holdersOf(current.addresses)}
+	current := cmp.Or(p.configuration.Load(), &configuration{})
+	return container.Node{TopologyFile: current.topologyPath, ProviderMounts: current.policy.ProviderMounts, Interfaces: func() []string { return holdersOf(current.addresses) }}
 }
 
 func holdersOf(addresses []corev1.NodeAddress) []string {
 	var names []string
-	links, _ := net.Interfaces()
-	for _, link := range links {
-		own, _ := link.Addrs()
-		if slices.ContainsFunc(own, func(a net.Addr) bool {
-			prefix, ok := a.(*net.IPNet)
-			return ok && slices.ContainsFunc(addresses, func(n corev1.NodeAddress) bool { return prefix.IP.Equal(net.ParseIP(n.Address)) })
-		}) {
-			names = append(names, link.Name)
+	all, _ := dump.Whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	for _, own := range all {
+		if !slices.ContainsFunc(addresses, func(n corev1.NodeAddress) bool { return own.IP.Equal(net.ParseIP(n.Address)) }) {
+			continue
+		}
+		if link, err := netlink.LinkByIndex(own.LinkIndex); err == nil && !slices.Contains(names, link.Attrs().Name) {
+			names = append(names, link.Attrs().Name)
 		}
 	}
 	return names

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"sync"
 	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -32,10 +33,30 @@ type driver struct {
 	outfitter  *container.Outfitter
 	operations *metrics.Operations
 	fail       context.CancelCauseFunc
+
+	// serving is closed once the plugin leads, and has tried to connect to NRI.
+	serving chan struct{}
+	// calls is held for reading during each of the kubelet's.
+	calls sync.RWMutex
+}
+
+// awaitServing holds a call back, as the kubelet would repeat a failed one only after a minute or more.
+func (d *driver) awaitServing(ctx context.Context) error {
+	select {
+	case <-d.serving:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("wait for the node's earlier plugin to stop: %w", ctx.Err())
+	}
 }
 
 // PrepareResourceClaims implements kubeletplugin.DRAPlugin.
 func (d *driver) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
+	if err := d.awaitServing(ctx); err != nil {
+		return nil, err
+	}
+	d.calls.RLock()
+	defer d.calls.RUnlock()
 	results := map[types.UID]kubeletplugin.PrepareResult{}
 	for _, claim := range claims {
 		var record *prepare.Record
@@ -92,6 +113,11 @@ func preparedDevices(record *prepare.Record) []kubeletplugin.Device {
 
 // UnprepareResourceClaims implements kubeletplugin.DRAPlugin.
 func (d *driver) UnprepareResourceClaims(ctx context.Context, claims []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
+	if err := d.awaitServing(ctx); err != nil {
+		return nil, err
+	}
+	d.calls.RLock()
+	defer d.calls.RUnlock()
 	// An RDMA device can come back with no link event.
 	defer d.publisher.poke()
 	results := map[types.UID]error{}

@@ -67,10 +67,10 @@ func (s scraper) deviceGauges(report *nodeReport, held []*prepare.Record) (gauge
 		kind  publish.Type
 		state string
 	}
-	counts, prepared := map[key]uint64{}, sets.New[string]()
+	counts, prepared := map[key]uint64{}, map[string]uint64{}
 	for _, record := range held {
 		for _, device := range record.Devices {
-			prepared.Insert(device.Allocated())
+			prepared[device.Allocated()]++
 		}
 	}
 	available := sets.New[string]()
@@ -80,13 +80,16 @@ func (s scraper) deviceGauges(report *nodeReport, held []*prepare.Record) (gauge
 		}
 	}
 	for name, device := range s.publisher.memory.ledger() {
-		switch {
-		case prepared.Has(name):
-			counts[key{device.Type, "prepared"}]++
+		size := uint64(1)
+		if device.Pooled {
+			size = uint64(len(device.Members))
+		}
+		used := min(prepared[name], size)
+		switch counts[key{device.Type, "prepared"}] += used; {
 		case available.Has(name):
-			counts[key{device.Type, "free"}]++
+			counts[key{device.Type, "free"}] += size - used
 		case report.faultOf(device).Reason != "":
-			counts[key{device.Type, "unhealthy"}]++
+			counts[key{device.Type, "unhealthy"}] += size - used
 		}
 	}
 	for _, kind := range []publish.Type{publish.TypePair, publish.TypeTicket, publish.TypePlain, publish.TypeHost} {

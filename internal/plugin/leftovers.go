@@ -5,15 +5,19 @@ package plugin
 import (
 	"bytes"
 	"errors"
+	"net"
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/container"
 )
 
 // removeLeftovers deletes the temporary files of writes that an earlier plugin was killed in.
-func removeLeftovers(options Options) (err error) {
-	dir := string(options.dir())
+func removeLeftovers(options Options) error {
+	dir, err := string(options.dir()), (&container.Outfitter{Dir: options.containersDir()}).RemoveUnfinished()
 	for _, pattern := range []string{".*.json*", "claims/.*.json*", "claims/*.new", "bin/.railyard-*"} {
 		paths, _ := filepath.Glob(filepath.Join(dir, pattern))
 		for _, path := range paths {
@@ -28,4 +32,18 @@ func removeLeftovers(options Options) (err error) {
 		}
 	}
 	return err
+}
+
+// removeDeadSockets deletes those of earlier pods that were killed, which the kubelet would keep trying.
+func removeDeadSockets(options Options) {
+	for _, pattern := range []string{filepath.Join(options.registryDir(), v1alpha1.DriverName+"-*reg.sock"), filepath.Join(string(options.dir()), "dra-*.sock")} {
+		paths, _ := filepath.Glob(pattern)
+		for _, path := range paths {
+			if conn, err := net.Dial("unix", path); err == nil {
+				conn.Close()
+			} else if errors.Is(err, unix.ECONNREFUSED) {
+				_ = os.Remove(path)
+			}
+		}
+	}
 }

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
 	"github.com/containerd/nri/pkg/stub"
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
@@ -19,22 +21,32 @@ import (
 	"railyard.dev/railyard/internal/hook"
 )
 
-// sandboxes attaches, as soon as a pod's sandbox exists, the claims whose device
-// nodes are known only after that. The runtime fixes a container's nodes before
-// the hook runs. It also gives containers their settings.
+// sandboxes attaches claims as soon as a pod's sandbox exists. That saves time, and some
+// claims' device nodes are known only afterwards: the runtime fixes a container's nodes
+// before the hook runs. It also gives containers their settings.
 //
 // NRI fails open, so nothing relies on it: the hook refuses a container whose nodes are wrong.
-type sandboxes struct{ driver *driver }
+type sandboxes struct {
+	driver    *driver
+	connected func()
+}
 
 // nriIndex is late, so that what other plugins set counts as the container's own.
 const nriIndex = "90"
 
+// nriPatience is well within the kubelet's 45 s for a call.
+const nriPatience = 20 * time.Second
+
 func serveNRI(ctx context.Context, socket string, driver *driver) {
+	// A pod that was prepared before the first attempt had ended could miss its settings.
+	tried := sync.OnceFunc(func() { close(driver.serving) })
+	defer time.AfterFunc(nriPatience, tried).Stop()
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		defer tried()
 		if !isSocket(socket) {
 			return
 		}
-		plugin, err := stub.New(sandboxes{driver}, stub.WithPluginName("railyard"), stub.WithPluginIdx(nriIndex),
+		plugin, err := stub.New(sandboxes{driver, tried}, stub.WithPluginName("railyard"), stub.WithPluginIdx(nriIndex),
 			stub.WithSocketPath(socket), stub.WithOnClose(func() {}))
 		if err == nil {
 			defer context.AfterFunc(ctx, plugin.Stop)()
@@ -51,19 +63,35 @@ func isSocket(path string) bool {
 	return err == nil && info.Mode().Type() == fs.ModeSocket
 }
 
-// RunPodSandbox implements stub.RunPodInterface. It answers before the runtime's
-// deadline, which would drop the connection, and lets a slow attach go on.
+// Synchronize implements stub.SynchronizeInterface. The runtime creates no container until the plugin has joined.
+func (s sandboxes) Synchronize(context.Context, []*api.PodSandbox, []*api.Container) ([]*api.ContainerUpdate, error) {
+	s.connected()
+	return nil, nil
+}
+
+// RunPodSandbox implements stub.RunPodInterface. It waits only where it must, and then
+// answers before the runtime's deadline, which would drop the connection.
 func (s sandboxes) RunPodSandbox(ctx context.Context, pod *api.PodSandbox) error {
+	report := func(err error) {
+		// The hook tries again, and fails the container with the reason.
+		if err != nil {
+			klog.FromContext(ctx).Error(err, "Could not attach ahead of the first container", "pod", klog.KRef(pod.GetNamespace(), pod.GetName()))
+		}
+	}
+	claims, needed, err := s.driver.preparer.EarlyAttaches(ctx, pod.GetUid())
+	if report(err); len(claims) == 0 {
+		return nil
+	}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), hook.Patience)
 		defer cancel()
-		// The hook tries again, and fails the container with the reason.
-		if err := s.attach(ctx, pod); err != nil {
-			klog.FromContext(ctx).Error(err, "Could not attach ahead of the first container", "pod", klog.KRef(pod.GetNamespace(), pod.GetName()))
-		}
+		report(s.attach(ctx, pod, claims, !needed))
 	}()
+	if !needed {
+		return nil
+	}
 	budget := api.DefaultPluginRequestTimeout
 	if deadline, ok := ctx.Deadline(); ok {
 		budget = time.Until(deadline)
@@ -75,11 +103,7 @@ func (s sandboxes) RunPodSandbox(ctx context.Context, pod *api.PodSandbox) error
 	return nil
 }
 
-func (s sandboxes) attach(ctx context.Context, pod *api.PodSandbox) error {
-	claims, err := s.driver.preparer.NeedEarlyAttach(ctx, pod.GetUid())
-	if len(claims) == 0 {
-		return err
-	}
+func (s sandboxes) attach(ctx context.Context, pod *api.PodSandbox, claims []types.UID, headStart bool) error {
 	for _, entry := range pod.GetLinux().GetNamespaces() {
 		if entry.GetType() != "network" || entry.GetPath() == "" {
 			continue
@@ -90,7 +114,8 @@ func (s sandboxes) attach(ctx context.Context, pod *api.PodSandbox) error {
 		}
 		defer namespace.Close()
 		for _, claim := range claims {
-			if err := s.driver.attach(ctx, hook.Request{ClaimUID: string(claim), Pod: hook.Pod{UID: pod.GetUid(), Name: pod.GetName()}}, namespace); err != nil {
+			request := hook.Request{ClaimUID: string(claim), Pod: hook.Pod{UID: pod.GetUid(), Name: pod.GetName()}, HeadStart: headStart}
+			if err := s.driver.attach(ctx, request, namespace); err != nil {
 				return err
 			}
 		}

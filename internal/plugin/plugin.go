@@ -16,120 +16,142 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"golang.org/x/sys/unix"
 	"k8s.io/client-go/rest"
-	metadatav1beta1 "k8s.io/dynamic-resource-allocation/api/metadata/v1beta1"
-	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 	"k8s.io/klog/v2"
 
-	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/container"
-	"railyard.dev/railyard/internal/health"
 	"railyard.dev/railyard/internal/hook"
+	"railyard.dev/railyard/internal/lead"
 	"railyard.dev/railyard/internal/metrics"
 	"railyard.dev/railyard/internal/prepare"
-	"railyard.dev/railyard/internal/publish"
 )
 
-// Options are the plugin's flags.
-type Options struct {
-	NodeName string
-	Sysfs    string
-	// KubeletDir, CDIDir and HookDir have the same paths on the host and in the container.
-	KubeletDir string
-	CDIDir     string
-	// HookDir defaults to a directory in the plugin's own.
-	HookDir string
-	// NRISocket is the runtime's, where it has NRI.
-	NRISocket string
-	// ProgramDir holds the hook and the check in the image.
-	ProgramDir string
-	// NVIDIAProcDir maps the UUIDs of NVIDIA's GPUs to their addresses.
-	NVIDIAProcDir string
-	// LockedMemory is containers' limit: unlimited, inherit or a size.
-	LockedMemory string
-	// TopologyFiles are tried in order, and the first that exists is used.
-	TopologyFiles  []string
-	RescanInterval time.Duration
-	// SettleTime is how long the scheduler may take to record a device that it
-	// chose just before the device was withdrawn.
-	SettleTime     time.Duration
-	HealthAddress  string
-	MetricsAddress string
-	Health         health.Thresholds
-	Settings       publish.Settings
+// lingerTime lets the pods that were just prepared get their containers' settings before a successor takes over.
+const lingerTime = time.Second
+
+var errReplaced = errors.New("another plugin takes over")
+
+// plugin is the running process.
+type plugin struct {
+	options      Options
+	driver       *driver
+	registration *registration
+	metrics      *prometheus.Registry
+	tasks        *errgroup.Group
 }
 
-func (o Options) dir() hook.Dir {
-	return hook.Dir(filepath.Join(o.KubeletDir, "plugins", v1alpha1.DriverName))
-}
-
-func (o Options) validate() error {
-	switch {
-	case o.NodeName == "":
-		return fmt.Errorf("--node-name is empty: set it, or NODE_NAME, to the name of this Node")
-	case o.RescanInterval <= 0:
-		return fmt.Errorf("--rescan-interval is %s: give a positive time, such as 15s", o.RescanInterval)
-	}
-	return o.Settings.Validate()
-}
-
-// Run serves until the context ends or something fails for good.
+// Run serves until the context ends or something fails for good. If another plugin takes over, it starts
+// the program again on standby. That ends all work at once, and frees the lead only then.
 func Run(ctx context.Context, options Options, config *rest.Config) error {
 	if err := options.validate(); err != nil {
 		return err
+	}
+	if options.Standby {
+		if err := lead.AwaitVacancy(ctx, string(options.dir())); err != nil {
+			return unlessStopped(err)
+		}
 	}
 	cluster, err := newCluster(options.NodeName, config)
 	if err != nil {
 		return err
 	}
-	publisher := newPublisher(ctx, options, cluster)
-	outfitter, err := newOutfitter(options)
-	if err != nil {
+	tasks, running := errgroup.WithContext(ctx)
+	running, stop := context.WithCancelCause(running)
+	defer stop(nil)
+	p := &plugin{options: options, registration: newRegistration(), metrics: prometheus.NewRegistry(), tasks: tasks}
+	p.driver = &driver{publisher: newPublisher(options, cluster), operations: metrics.NewOperations(options.NodeName, p.metrics), serving: make(chan struct{}), fail: stop}
+	tasks.Go(func() error { return p.registration.run(running, options, p.driver) })
+
+	leading, err := lead.Take(running, string(options.dir()), p.registration.accepted)
+	if err == nil {
+		defer func() { _ = leading.Close() }()
+		err = p.lead(running, leading)
+	}
+	stop(err)
+	_ = tasks.Wait() // A task's error is the context's cause.
+	if err = context.Cause(running); errors.Is(err, errReplaced) && ctx.Err() == nil {
+		klog.FromContext(ctx).Info("Another plugin takes over, so this one stands by")
+		klog.Flush()
+		return unix.Exec("/proc/self/exe", append(os.Args, "--standby"), os.Environ())
+	}
+	return unlessStopped(err)
+}
+
+func unlessStopped(err error) error {
+	if errors.Is(err, context.Canceled) || errors.Is(err, errReplaced) {
+		return nil
+	}
+	return err
+}
+
+// lead acts on the node until the context ends, or a successor asks.
+func (p *plugin) lead(ctx context.Context, leading *lead.Lead) error {
+	d, options := p.driver, p.options
+	if err := p.open(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(removeLeftovers(options), outfitter.RemoveUnfinished()); err != nil {
-		klog.FromContext(ctx).Error(err, "Could not remove an earlier plugin's temporary files")
-	}
-	if publisher.lockedMemoryErr = tryLockedMemory(outfitter.LockedMemory); publisher.lockedMemoryErr != nil {
-		outfitter.LockedMemory = 0
-	}
-	if publisher.preparer, err = newPreparer(options, outfitter.Hook, publisher); err != nil {
-		return err
-	}
-	outfitter.Record = publisher.preparer.Record
 	listener, err := hook.Listen(options.dir())
 	if err != nil {
 		return err
 	}
-
-	group, ctx := errgroup.WithContext(ctx)
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	status := newClaimReporter(publisher)
-	publisher.healthChanged = status.changed
-	registry := prometheus.NewRegistry()
-	driver := &driver{preparer: publisher.preparer, publisher: publisher, status: status, outfitter: outfitter, operations: metrics.NewOperations(options.NodeName, registry), fail: fail}
-	probes := &probes{publisher: publisher}
-
+	probes := &probes{driver: d, registration: p.registration, lead: leading}
 	// The hook needs no API server, so containers start even while that is away.
-	group.Go(func() error { return hook.Serve(ctx, listener, driver.attach) })
-	group.Go(func() error { return serveHTTP(ctx, "tcp", options.HealthAddress, probes.handler()) })
-	group.Go(func() error {
-		return serveHTTP(ctx, "tcp", options.MetricsAddress, metricsHandler(registry, publisher))
+	p.tasks.Go(func() error { return hook.Serve(ctx, listener, d.attach) })
+	p.tasks.Go(func() error { return serveHTTP(ctx, "tcp", options.HealthAddress, probes.handler()) })
+	p.tasks.Go(func() error {
+		return serveHTTP(ctx, "tcp", options.MetricsAddress, metricsHandler(p.metrics, d.publisher))
 	})
-	group.Go(func() error {
-		return serveHTTP(ctx, "unix", filepath.Join(string(options.dir()), captureSocket), http.HandlerFunc(publisher.serveCapture))
+	p.tasks.Go(func() error {
+		return serveHTTP(ctx, "unix", filepath.Join(string(options.dir()), captureSocket), http.HandlerFunc(d.publisher.serveCapture))
 	})
-	group.Go(func() error { serveNRI(ctx, options.NRISocket, driver); return nil })
-	group.Go(func() error { status.run(ctx); return nil })
-	group.Go(func() error { driver.sweep(ctx); return nil })
-	group.Go(func() error { return serveKubelet(ctx, options, driver, probes) })
-	return group.Wait()
+	p.tasks.Go(func() error { serveNRI(ctx, options.NRISocket, d); return nil })
+	p.tasks.Go(func() error { d.status.run(ctx); return nil })
+	select {
+	case <-p.registration.started:
+		removeDeadSockets(options)
+		p.tasks.Go(func() error { d.publisher.run(ctx, p.registration.helper); return nil })
+		p.tasks.Go(func() error { d.sweep(ctx); return nil })
+	case <-leading.Asked():
+		return errReplaced
+	case <-ctx.Done():
+	}
+	select {
+	case <-leading.Asked():
+		// The kubelet now calls the successor. Calls in hand are finished.
+		d.calls.Lock()
+		defer d.calls.Unlock()
+		time.Sleep(lingerTime)
+		return errReplaced
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+// open reads and writes the plugin's directory, which only the leader may do.
+func (p *plugin) open(ctx context.Context) (err error) {
+	d, publisher := p.driver, p.driver.publisher
+	if err := removeLeftovers(p.options); err != nil {
+		klog.FromContext(ctx).Error(err, "Could not remove an earlier plugin's temporary files")
+	}
+	publisher.memory = loadMemory(ctx, string(p.options.dir()))
+	if d.outfitter, err = newOutfitter(p.options); err != nil {
+		return err
+	}
+	if publisher.lockedMemoryErr = tryLockedMemory(d.outfitter.LockedMemory); publisher.lockedMemoryErr != nil {
+		d.outfitter.LockedMemory = 0
+	}
+	if d.preparer, err = newPreparer(p.options, d.outfitter.Hook, publisher); err != nil {
+		return err
+	}
+	publisher.preparer, d.outfitter.Record = d.preparer, d.preparer.Record
+	d.status = newClaimReporter(publisher)
+	publisher.healthChanged = d.status.changed
+	return nil
 }
 
 func newOutfitter(options Options) (outfitter *container.Outfitter, err error) {
-	outfitter = &container.Outfitter{Dir: filepath.Join(string(options.dir()), "containers")}
+	outfitter = &container.Outfitter{Dir: options.containersDir()}
 	if outfitter.LockedMemory, err = parseLockedMemory(options.LockedMemory); err != nil {
 		return nil, err
 	}
@@ -152,31 +174,4 @@ func newPreparer(options Options, hookPath string, node *publisher) (*prepare.Pr
 	return prepare.New(prepare.Options{
 		Sysfs: node.sysfs, Dir: options.dir(), CDIDir: options.CDIDir, HookPath: hookPath, BootID: bootID,
 	}, node)
-}
-
-func serveKubelet(ctx context.Context, options Options, driver *driver, probes *probes) error {
-	cluster := driver.publisher.cluster
-	if !cluster.watch(ctx, driver.publisher.poke) {
-		return nil
-	}
-	helper, err := kubeletplugin.Start(ctx, driver,
-		kubeletplugin.DriverName(v1alpha1.DriverName),
-		kubeletplugin.KubeClient(cluster.client),
-		kubeletplugin.NodeName(options.NodeName),
-		kubeletplugin.RegistrarDirectoryPath(filepath.Join(options.KubeletDir, "plugins_registry")),
-		kubeletplugin.PluginDataDirectoryPath(string(options.dir())),
-		kubeletplugin.CDIDirectory(options.CDIDir),
-		kubeletplugin.EnableDeviceMetadata(true, []schema.GroupVersion{metadatav1beta1.SchemeGroupVersion}),
-	)
-	if err != nil {
-		return fmt.Errorf("register with the kubelet in %s: %w", options.KubeletDir, err)
-	}
-	defer helper.Stop()
-	probes.helper.Store(helper)
-
-	driver.publisher.run(ctx, helper)
-	if cause := context.Cause(ctx); cause != context.Canceled { //nolint:errorlint // Only the bare value means a plain stop.
-		return cause
-	}
-	return nil
 }

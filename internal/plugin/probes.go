@@ -6,36 +6,45 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"sync/atomic"
 	"time"
 
-	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	"railyard.dev/railyard/internal/lead"
 )
 
 // probes answers the kubelet's liveness and readiness checks. A node without
 // RDMA hardware is ready: its RDMANode reports that.
 type probes struct {
-	publisher *publisher
-	helper    atomic.Pointer[kubeletplugin.Helper]
+	driver       *driver
+	registration *registration
+	lead         *lead.Lead
+}
+
+// started answers for a successor too, as two pods of a node share the port. That has not started until it has the port.
+func (p *probes) started() error {
+	if p.lead.Contested() {
+		return errors.New("the new plugin has not taken over: it needs the API server, and to be registered by the kubelet")
+	}
+	return nil
 }
 
 func (p *probes) live() error {
-	limit := p.publisher.options.RescanInterval + 3*syncTimeout
-	if last := p.publisher.lastRound.Load(); last != nil && time.Since(*last) > limit {
+	publisher := p.driver.publisher
+	limit := publisher.options.RescanInterval + 3*syncTimeout
+	if last := publisher.lastRound.Load(); last != nil && time.Since(*last) > limit {
 		return fmt.Errorf("the node has not been scanned since %s", last.Format(time.RFC3339))
 	}
 	return nil
 }
 
 func (p *probes) ready() error {
-	helper := p.helper.Load()
-	if helper == nil {
+	switch publisher := p.driver.publisher; {
+	case !isClosed(p.registration.started):
 		return errors.New("waiting for the API server")
-	}
-	if status := helper.RegistrationStatus(); status == nil || !status.GetPluginRegistered() {
-		return fmt.Errorf("the kubelet has not registered the plugin: check that %s is its root directory", p.publisher.options.KubeletDir)
-	}
-	if !p.publisher.hasPublished.Load() {
+	case !p.registration.registered():
+		return fmt.Errorf("the kubelet has not registered the plugin: check that %s is its root directory", publisher.options.KubeletDir)
+	case !isClosed(p.driver.serving):
+		return errors.New("connecting to NRI")
+	case !publisher.hasPublished.Load():
 		return errors.New("the node's devices are not published yet")
 	}
 	return nil
@@ -43,7 +52,7 @@ func (p *probes) ready() error {
 
 func (p *probes) handler() http.Handler {
 	mux := http.NewServeMux()
-	for path, check := range map[string]func() error{"/healthz": p.live, "/readyz": p.ready} {
+	for path, check := range map[string]func() error{"/startupz": p.started, "/healthz": p.live, "/readyz": p.ready} {
 		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
 			if err := check(); err != nil {
 				http.Error(w, err.Error(), http.StatusServiceUnavailable)

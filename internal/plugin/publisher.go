@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"reflect"
+	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -28,7 +29,7 @@ import (
 
 const (
 	// quietTime lets a burst of events end before sysfs is read.
-	quietTime = 200 * time.Millisecond
+	quietTime, longestBurst = 200 * time.Millisecond, 500 * time.Millisecond
 	// retryTime is the wait after a failure, and while retired devices settle.
 	retryTime = 2 * time.Second
 	// syncTimeout keeps a stalled API call from stopping the loop.
@@ -71,13 +72,12 @@ type publisher struct {
 	published       []publish.Device
 }
 
-func newPublisher(ctx context.Context, options Options, cluster *cluster) *publisher {
+func newPublisher(options Options, cluster *cluster) *publisher {
 	return &publisher{
 		options:  options,
 		cluster:  cluster,
 		sysfs:    newSysfs(options.Sysfs),
 		monitor:  health.NewMonitor(options.Health),
-		memory:   loadMemory(ctx, string(options.dir())),
 		retiring: newRetirement(cluster.client, options.NodeName, options.SettleTime),
 		provisioning: &provisioning{
 			apply: provision.Provisioner{Sysfs: options.Sysfs, Node: options.NodeName, Patience: 20 * time.Second}.Apply,
@@ -111,6 +111,8 @@ func (p *publisher) run(ctx context.Context, to slicePublisher) {
 		if err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Could not bring the node's devices up to date")
 		}
+		// A round's garbage is most of the heap, and nothing needs that until the next.
+		debug.FreeOSMemory()
 		wait := p.options.RescanInterval
 		if waiting || err != nil {
 			wait = min(wait, retryTime)
@@ -120,11 +122,18 @@ func (p *publisher) run(ctx context.Context, to slicePublisher) {
 			return
 		case <-time.After(wait):
 		case <-p.pokes:
-			time.Sleep(quietTime)
-			select {
-			case <-p.pokes:
-			default:
-			}
+			p.awaitQuiet()
+		}
+	}
+}
+
+// awaitQuiet keeps a scan, which would hold up the hook, out of the burst of events that an attach causes.
+func (p *publisher) awaitQuiet() {
+	for deadline := time.Now().Add(longestBurst); time.Now().Before(deadline); {
+		select {
+		case <-p.pokes:
+		case <-time.After(quietTime):
+			return
 		}
 	}
 }

@@ -4,6 +4,7 @@ package plugin
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,8 +30,8 @@ func (d *driver) sweep(ctx context.Context) {
 			if still.Insert(claim.UID); !suspects.Has(claim.UID) {
 				continue
 			}
-			results, _ := d.UnprepareResourceClaims(ctx, []kubeletplugin.NamespacedObject{claim})
-			if err := results[claim.UID]; err != nil {
+			results, err := d.UnprepareResourceClaims(ctx, []kubeletplugin.NamespacedObject{claim})
+			if err = errors.Join(err, results[claim.UID]); err != nil {
 				klog.FromContext(ctx).Error(err, "Could not unprepare a claim that no longer exists", "claim", claim.NamespacedName)
 			}
 		}

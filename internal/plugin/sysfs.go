@@ -7,6 +7,8 @@ import (
 	"os"
 	"path"
 	"sync"
+
+	"railyard.dev/railyard/internal/kernelfile"
 )
 
 // sysfs reads each card's vital product data only once. The data never changes,
@@ -14,18 +16,19 @@ import (
 type sysfs struct {
 	fs.ReadLinkFS
 
+	dir   string
 	mutex sync.Mutex
 	vpd   map[string][]byte
 }
 
 func newSysfs(dir string) *sysfs {
-	return &sysfs{ReadLinkFS: os.DirFS(dir).(fs.ReadLinkFS), vpd: map[string][]byte{}}
+	return &sysfs{ReadLinkFS: os.DirFS(dir).(fs.ReadLinkFS), dir: dir, vpd: map[string][]byte{}}
 }
 
 // ReadFile implements fs.ReadFileFS.
 func (s *sysfs) ReadFile(name string) ([]byte, error) {
 	if path.Base(name) != "vpd" {
-		return fs.ReadFile(s.ReadLinkFS, name)
+		return kernelfile.Read(s.dir + "/" + name)
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()

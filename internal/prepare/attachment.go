@@ -35,6 +35,9 @@ func (p *Preparer) Attach(ctx context.Context, request hook.Request, namespace *
 	if err != nil {
 		return nil, err
 	}
+	if request.HeadStart && record.Attachment != nil {
+		return record, nil
+	}
 	wanted, err := newAttachment(request.Pod, namespace)
 	if err == nil {
 		err = checkSuitable(record, wanted.Host)

@@ -63,13 +63,19 @@ func TestReleasedFilesOpenWhole(t *testing.T) {
 func FuzzRecord(f *testing.F) {
 	whole, err := os.ReadFile("testdata/0.1.0/record.json")
 	testenv.Check(f, err)
-	f.Add(whole)
-	f.Add(whole[:len(whole)/2])
-	f.Fuzz(func(t *testing.T, text []byte) {
+	data, err := store.Load[json.RawMessage]("testdata/0.1.0/record.json")
+	testenv.Check(f, err)
+	f.Add(whole, false)
+	f.Add(whole[:len(whole)/2], false)
+	f.Add([]byte(data), true)
+	f.Fuzz(func(t *testing.T, text []byte, withChecksum bool) {
 		dir := hook.Dir(t.TempDir())
 		preparer, err := prepare.New(prepare.Options{Dir: dir, CDIDir: t.TempDir()}, nil)
 		testenv.Check(t, err)
 		testenv.Check(t, os.WriteFile(dir.Record("a"), text, 0o600))
+		if withChecksum && json.Valid(text) {
+			testenv.Check(t, store.Save(dir.Record("a"), json.RawMessage(text)))
+		}
 		records, err := preparer.Known(t.Context())
 		testenv.Check(t, err)
 		_, err = os.Stat(dir.Record("a") + ".unreadable")

@@ -78,16 +78,17 @@ func (p *planner) addDevice(ctx context.Context, record *Record, result resource
 			return err
 		}
 	}
+	rivals := p.others
+	if device.Ticket == "" {
+		// Only GPUs of tickets may share a pair within one claim.
+		rivals = append(slices.Clone(rivals), record)
+	}
+	device.draw(rivals)
 	// Admin access looks at a device that another claim may hold.
 	untouched := device.AdminAccess || device.Type == publish.TypeHost
 	device.DevicesOnly = given.DevicesOnly || untouched
 	if err := device.resolve(p.inventory); err != nil {
 		return err
-	}
-	rivals := p.others
-	if device.Ticket == "" {
-		// Only GPUs of tickets may share a pair within one claim.
-		rivals = append(slices.Clone(rivals), record)
 	}
 	if err := checkFree(device, rivals); err != nil {
 		return err
@@ -121,6 +122,17 @@ func (p *planner) addUse(record *Record, u use, devicesOnly bool) error {
 		return err
 	}
 	return p.addLinks(record, u)
+}
+
+// draw takes the first free VF of a pooled device or, if none is, the last.
+func (d *Device) draw(rivals []*Record) {
+	if pool := d.Device; pool.Pooled {
+		for i := range pool.Members {
+			if d.Device = pool.Drawn(i); checkFree(*d, rivals) == nil {
+				return
+			}
+		}
+	}
 }
 
 // resolve finds the device's functions and nodes. Names and numbers change when

@@ -95,24 +95,48 @@ func (p *Preparer) pinPath(claim types.UID) string {
 func (p *Preparer) Scan(ctx context.Context) (*inventory.Inventory, []*Record, error) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	return p.scan(ctx)
-}
-
-func (p *Preparer) scan(ctx context.Context) (*inventory.Inventory, []*Record, error) {
 	held, err := p.records.current(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	return p.scanWith(held...)
-}
-
-func (p *Preparer) scanWith(held ...*Record) (*inventory.Inventory, []*Record, error) {
 	found, err := inventory.Scan(p.options.Sysfs)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read sysfs: %w", err)
 	}
 	restoreHeld(found, held)
 	return found, held, nil
+}
+
+// scanFor reads only what a claim can get.
+func (p *Preparer) scanFor(claim *resourceapi.ResourceClaim, held []*Record) (*inventory.Inventory, error) {
+	var devices []publish.Device
+	for _, result := range claim.Status.Allocation.Devices.Results {
+		if device, ok := p.node.Device(result.Device); ok && result.Driver == v1alpha1.DriverName {
+			devices = append(devices, device)
+		}
+	}
+	if slices.ContainsFunc(devices, func(d publish.Device) bool { return d.Type == publish.TypeTicket }) {
+		// It may become any pair. Without these it is not redeemed at all.
+		_, published, _ := p.node.Published()
+		devices = append(devices, published...)
+	}
+	for _, record := range held {
+		for i := 0; i < len(record.Devices) && record.Claim.UID == claim.UID; i++ {
+			devices = append(devices, record.Devices[i].Device)
+		}
+	}
+	var functions []inventory.Address
+	for _, device := range devices {
+		for _, member := range device.Members {
+			functions = append(functions, member.PF, member.Function.Address)
+		}
+	}
+	found, err := inventory.ScanOnly(p.options.Sysfs, functions...)
+	if err != nil {
+		return nil, fmt.Errorf("read sysfs: %w", err)
+	}
+	restoreHeld(found, held)
+	return found, nil
 }
 
 // Record returns a claim's record, or fs.ErrNotExist. It waits for no other call.
@@ -145,7 +169,11 @@ func (p *Preparer) Prepare(ctx context.Context, claim *resourceapi.ResourceClaim
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 
-	found, held, err := p.scan(ctx)
+	held, err := p.records.current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found, err := p.scanFor(claim, held)
 	if err != nil {
 		return nil, err
 	}
@@ -233,15 +261,17 @@ func (p *Preparer) Unprepare(ctx context.Context, claim types.UID) error {
 	return p.records.remove(claim)
 }
 
-// NeedEarlyAttach lists a pod's claims whose device nodes are known only once
-// they are attached. It takes no lock, as the runtime asks about every pod.
-func (p *Preparer) NeedEarlyAttach(ctx context.Context, pod string) ([]types.UID, error) {
+// EarlyAttaches lists a pod's claims that can be attached as soon as it has a sandbox. Needed says that the
+// device nodes of some are known only after that. It takes no lock, as the runtime asks about every pod.
+func (p *Preparer) EarlyAttaches(ctx context.Context, pod string) (claims []types.UID, needed bool, err error) {
 	held, err := p.records.current(ctx)
-	var claims []types.UID
 	for _, record := range held {
-		if len(record.OwnRDMA) > 0 && slices.ContainsFunc(record.Pods, func(p hook.Pod) bool { return p.UID == pod }) {
+		if !slices.ContainsFunc(record.Pods, func(p hook.Pod) bool { return p.UID == pod }) {
+			continue
+		}
+		if needed = needed || len(record.OwnRDMA) > 0; len(record.OwnRDMA) > 0 || len(record.Links) > 0 && len(record.Pods) == 1 {
 			claims = append(claims, record.Claim.UID)
 		}
 	}
-	return claims, err
+	return claims, needed, err
 }

@@ -107,7 +107,7 @@ func (p *Preparer) renumber(namespace *attach.Namespace, record *Record) error {
 	if len(record.OwnRDMA) == 0 {
 		return nil
 	}
-	found, _, err := p.scanWith(record)
+	found, err := inventory.ScanOnly(p.options.Sysfs)
 	if err != nil {
 		return err
 	}

@@ -140,25 +140,20 @@ func (s records) remove(claim types.UID) error {
 // load returns fs.ErrNotExist if there is no record. One that cannot be read is
 // set aside, so that it does not stop other claims from being served, and its spare is used.
 func (s records) load(ctx context.Context, claim types.UID) (*Record, error) {
-	path := s.dir.Record(string(claim))
-	record, err := store.Load[Record](path)
-	if errors.Is(err, store.ErrUnreadable) {
-		klog.FromContext(ctx).Error(err, "Setting a claim record aside")
-		// Calls that take no lock may meet it together.
-		if err = store.SetAside(path); err == nil {
-			err = fs.ErrNotExist
+	for _, path := range []string{s.dir.Record(string(claim)), s.spare(claim)} {
+		record, err := store.Load[Record](path)
+		if err == nil {
+			return &record, nil
+		}
+		if errors.Is(err, store.ErrUnreadable) {
+			klog.FromContext(ctx).Error(err, "Setting a claim record aside")
+			err = store.SetAside(path)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
 		}
 	}
-	if errors.Is(err, fs.ErrNotExist) {
-		if record, err = store.Load[Record](s.spare(claim)); errors.Is(err, store.ErrUnreadable) {
-			klog.FromContext(ctx).Error(err, "Setting a claim's spare record aside")
-			err = cmp.Or(store.SetAside(s.spare(claim)), fs.ErrNotExist)
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	return &record, nil
+	return nil, fs.ErrNotExist
 }
 
 // current returns the records of this boot. Older ones hold nothing any more.

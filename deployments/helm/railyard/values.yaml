@@ -73,6 +73,11 @@ plugin:
   # without consumable capacity. Each slot costs the scheduler time.
   sharedSlots: 8
   hostSlots: 4
+  # Publish a NIC's spare VFs as one device, on nodes with GPUs in a cluster with
+  # consumable capacity. One request then gets at most one VF of each NIC.
+  poolVFs: true
+  # Upgrade by starting the new plugin beside the old. Its requests must then fit the node twice.
+  surge: true
   # How often sysfs is read when no event prompts it.
   rescanInterval: 15s
   # How long a device must have been withdrawn before its NIC is published in another mode.

@@ -13,13 +13,18 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: railyard, app.kubernetes.io/component: {{ $component }}}
   podMetricsEndpoints:
-    - port: metrics
-      interval: {{ $.Values.monitoring.interval | quote }}
+    - interval: {{ $.Values.monitoring.interval | quote }}
+      {{- if eq $component "controller" }}
+      port: metrics
+      {{- end }}
       honorLabels: true
       relabelings:
         - {action: replace, targetLabel: job, replacement: railyard-{{ $component }}}
         - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
         {{- if eq $component "plugin" }}
+        # The plugin declares no port. The second rule is for IPv6.
+        - {action: replace, targetLabel: __address__, sourceLabels: [__meta_kubernetes_pod_ip], replacement: "${1}:{{ $.Values.plugin.metricsPort }}"}
+        - {action: replace, targetLabel: __address__, sourceLabels: [__meta_kubernetes_pod_ip], regex: "(.*:.*)", replacement: "[${1}]:{{ $.Values.plugin.metricsPort }}"}
         # Otherwise every port that no pod holds would seem to be the plugin's own.
         - {action: labeldrop, regex: pod|namespace|container}
         {{- end }}

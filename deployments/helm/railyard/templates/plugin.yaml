@@ -16,8 +16,8 @@ spec:
       app.kubernetes.io/name: railyard
       app.kubernetes.io/component: plugin
   updateStrategy:
-    rollingUpdate:
-      maxUnavailable: 10%
+    rollingUpdate: {{ ternary "{maxSurge: 10%, maxUnavailable: 0}" "{maxSurge: 0, maxUnavailable: 10%}" .Values.plugin.surge }}
+  minReadySeconds: 5
   template:
     metadata:
       {{- include "railyard.podMetadata" (list . "plugin") | nindent 6 }}
@@ -46,6 +46,7 @@ spec:
             - --only-selected-nics={{ .Values.onlySelectedNICs }}
             - --shared-slots={{ .Values.plugin.sharedSlots }}
             - --host-slots={{ .Values.plugin.hostSlots }}
+            - --pool-vfs={{ .Values.plugin.poolVFs }}
             - --rescan-interval={{ .Values.plugin.rescanInterval }}
             - --settle-time={{ .Values.plugin.settleTime }}
             - --health-address=127.0.0.1:{{ .Values.plugin.healthPort }}
@@ -57,14 +58,14 @@ spec:
             - --fault-slow-links={{ .Values.health.slowLinks }}
             - --fault-narrowed-pcie={{ .Values.health.narrowedPCIe }}
             - --v={{ .Values.logLevel }}
-          {{- with .Values.plugin.metricsPort }}
-          ports:
-            - {name: metrics, containerPort: {{ . }}}
-          {{- end }}
+          # No port is declared: the scheduler would then keep a pod's successor off the node.
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            - name: POD_UID
+              valueFrom:
+                fieldRef: {fieldPath: metadata.uid}
           # It enters pods' network namespaces, and keeps them mounted on the host.
           securityContext:
             privileged: true
@@ -72,7 +73,7 @@ spec:
             runAsUser: 0
           terminationMessagePolicy: FallbackToLogsOnError
           startupProbe:
-            httpGet: {host: 127.0.0.1, port: {{ .Values.plugin.healthPort }}, path: /healthz}
+            httpGet: {host: 127.0.0.1, port: {{ .Values.plugin.healthPort }}, path: /startupz}
             periodSeconds: 1
             failureThreshold: 120
           livenessProbe:
