@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -22,6 +23,12 @@ import (
 	"railyard.dev/railyard/internal/machine"
 	"railyard.dev/railyard/internal/testenv"
 )
+
+var targets = map[string]string{
+	"podStartRatio8VF": "at most 1.25", "podStartRatio8Shared": "at most 1.15", "pluginRSSMiB": "at most 50", "idleWrites": "none",
+	"scheduleEmptyVsPcieRoot": "at least 1.0", "scheduleFragmentedVsGPUOnly": "at least 0.45", "filterTimeouts": "none",
+	"blocksSecondsGrowth": "at most 10", "controllerPeakMiBGrowth": "at most 10",
+}
 
 // record adds figures to bin/bench.json, and prints all that it has. Nothing here fails for being slow.
 func record(t *testing.T, figures map[string]float64) {
@@ -36,7 +43,7 @@ func record(t *testing.T, figures map[string]float64) {
 	testenv.Check(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	testenv.Check(t, os.WriteFile(path, append(text, '\n'), 0o644))
 	for _, key := range slices.Sorted(maps.Keys(all)) {
-		fmt.Fprintf(t.Output(), "%-34s %10.2f\n", key, all[key])
+		fmt.Fprintf(t.Output(), "%-34s %10.2f  %s\n", key, all[key], targets[key])
 	}
 }
 
@@ -56,11 +63,12 @@ func startTimes(c cluster, rounds int) (plain, withLinks float64) {
 		began := time.Now()
 		testenv.Check(c, c.lab.Client.Create(c.Context(), created))
 		// Asking would take time from the start itself.
-		time.Sleep(800 * time.Millisecond)
+		time.Sleep(900 * time.Millisecond)
 		seen := c.atStart(name, "main")
 		testenv.Equal(c, "links", links, len(linksUp(seen)))
 		times[links] = append(times[links], seen.Started.Sub(began).Seconds()*1000)
-		c.kubectl("delete", "pod", name)
+		testenv.Check(c, c.lab.Client.Delete(c.Context(), created))
+		eventuallyEqual(c, "the pod has gone", true, func() (bool, error) { return apierrors.IsNotFound(c.get(name, created)), nil })
 		time.Sleep(500 * time.Millisecond)
 	}
 	// The first of each warms the caches.
@@ -95,6 +103,12 @@ func TestBenchNode(t *testing.T) {
 	record(t, figures)
 }
 
+func (c cluster) memoryOf(program, field string) float64 {
+	size, err := c.process(program).MiB(field)
+	testenv.Check(c, err)
+	return size
+}
+
 func measureFootprint(c cluster, figures map[string]float64) {
 	for i := range 8 {
 		c.apply(pod(fmt.Sprint("holder-", i), "one"))
@@ -106,7 +120,7 @@ func measureFootprint(c cluster, figures map[string]float64) {
 	before := c.writesOf("resourceslices", "rdmanodes", "resourceclaims")
 	time.Sleep(20 * time.Second)
 	figures["idleWrites"] = c.writesOf("resourceslices", "rdmanodes", "resourceclaims") - before
-	figures["pluginRSSMiB"] = c.pluginFigure("process_resident_memory_bytes") / (1 << 20)
+	figures["pluginRSSMiB"], figures["pluginAnonymousMiB"] = c.memoryOf("railyard-plugin", "VmRSS"), c.memoryOf("railyard-plugin", "RssAnon")
 	var published resourceapi.ResourceSliceList
 	testenv.Check(c, c.lab.Client.List(c.Context(), &published, client.MatchingFields{"spec.driver": v1alpha1.DriverName}))
 	figures["sliceBytesPerNode"] = float64(published.Size())

@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"fmt"
-	"strings"
 	"testing"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -24,12 +22,11 @@ func TestController(t *testing.T) {
 	c.scenario("bad objects are refused", badObjects)
 	c.scenario("sixteen GPUs on eight NICs", sixteenGPUs)
 	c.scenario("the webhooks replace a lost certificate", lostCertificate)
-	c.scenario("a plugin writes only its own node's objects", ownNodeOnly)
 }
 
 func wantCondition(c cluster, name string, parts ...string) {
 	c.Helper()
-	wantReady(c, "alignedclaimtemplate", name, parts...)
+	wantReady(c, "AlignedClaimTemplate", name, parts...)
 }
 
 func wantTemplate(c cluster, name string, spec v1alpha1.AlignedClaimSpec) {
@@ -116,30 +113,4 @@ func sixteenGPUs(c cluster) {
 	seen := c.atStart("p", "main")
 	testenv.Equal(c, "GPUs, pairs and nodes", []int{16, 16, 17}, []int{len(seen.GPUs), len(seen.Devices), len(nodeNames(seen))})
 	c.wantEvent("p", seen.GPUs...)
-}
-
-func ownNodeOnly(c cluster) {
-	asPlugin := func(input string, args ...string) error {
-		_, err := c.lab.Kubectl(c.Context(), input, append(args, "--kubeconfig=/dev/null", "--server=https://127.0.0.1", "--insecure-skip-tls-verify", "--token="+pluginToken(c))...)
-		return err
-	}
-	slice := func(node, driver string) string {
-		return fmt.Sprintf("{apiVersion: resource.k8s.io/v1, kind: ResourceSlice, metadata: {name: s}, spec: {driver: %s, nodeName: %s, pool: {name: p, resourceSliceCount: 1}}}", driver, node)
-	}
-	create := []string{"create", "--dry-run=server", "-f", "-"}
-	testenv.Check(c, asPlugin(slice(lab.NodeName, v1alpha1.DriverName), create...))
-	testenv.Fails(c, asPlugin(slice("node-1", v1alpha1.DriverName), create...), "own node's ResourceSlices")
-	testenv.Fails(c, asPlugin(slice(lab.NodeName, "gpu.nvidia.com"), create...), "own node's ResourceSlices")
-	testenv.Fails(c, asPlugin("{apiVersion: railyard.dev/v1alpha1, kind: RDMANode, metadata: {name: node-1}}", create...), "own RDMANode")
-	greedy := "{apiVersion: railyard.dev/v1alpha1, kind: RDMANode, metadata: {name: node-0}, spec: {blocks: [{id: a, network: a, rail: 0, first: 10.0.0.1, last: 10.0.0.9}]}}"
-	testenv.Fails(c, asPlugin(greedy, create...), "may not give itself addresses")
-	testenv.Fails(c, asPlugin("", "get", "secrets"), "forbidden")
-
-	c.apply(claim("unallocated", oneNIC("rdma", "", "")))
-	testenv.Fails(c, asPlugin(c.kubectl("get", "resourceclaim", "unallocated", "-o=json"), "replace", "--subresource=status", "-f", "-"), "allocated on its own node")
-}
-
-func pluginToken(c cluster) string {
-	name := c.kubectl("get", "pods", "--namespace", lab.Namespace, "--selector=app.kubernetes.io/component=plugin", "-o=jsonpath={.items[0].metadata.name}")
-	return strings.TrimSpace(c.kubectl("create", "token", "railyard-plugin", "--namespace", lab.Namespace, "--bound-object-kind=Pod", "--bound-object-name="+name))
 }

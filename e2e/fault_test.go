@@ -14,17 +14,22 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"railyard.dev/railyard/e2e/internal/lab"
 	"railyard.dev/railyard/e2e/internal/report"
 	"railyard.dev/railyard/internal/testenv"
 )
 
+var faultsNetwork = network("fabric", "subnets: [{cidr: 10.100.0.0/21, railPrefixLength: 24}]")
+
 // startForFaults gives a node of eight addressed RoCE rails, whose kubelet restarts a container within a second.
 func startForFaults(t *testing.T) cluster {
 	t.Helper()
 	c := start(t, lab.Options{Machine: testenv.Machine(t, "hgx-h100").WithVFs(1), FeatureGates: lab.QuickRestarts, Values: []string{"plugin.rescanInterval=250ms"}})
-	c.apply(network("fabric", "subnets: [{cidr: 10.100.0.0/21, railPrefixLength: 24}]"), policy("rails", `nics: [{selector: {device: "1021"}, network: fabric}]`))
+	c.apply(faultsNetwork, policy("rails", `nics: [{selector: {device: "1021"}, network: fabric}]`))
 	wantPolicy(c, "rails", "True")
 	return c
 }
@@ -34,12 +39,8 @@ func TestFaultKills(t *testing.T) {
 	c.scenario("at each step", killAtEachStep)
 	c.scenario("a forced deletion", forcedDeletion)
 	c.scenario("a damaged record, and a forgotten one", damagedRecord)
-}
-
-func TestFaultRestarts(t *testing.T) {
-	c := startForFaults(t)
-	c.scenario("of the cluster's programs, and an upgrade", restarts)
-	c.scenario("NRI times out, and is off", withoutNRI)
+	c.scenario("a pod ends on a node without RDMA devices", withoutHardware)
+	c.scenario("status writes are forbidden", statusForbidden)
 }
 
 // wantWhole checks that a pod's first container started with all its devices, and returns what it has.
@@ -62,13 +63,18 @@ func (c cluster) process(name string) (found lab.Process) {
 	return found
 }
 
-// killWhen does something, and kills the plugin as soon as a condition holds on the node.
-func killWhen(c cluster, condition func() bool, act func()) {
+func (c cluster) awaitPlugin() {
 	c.Helper()
 	c.eventually(func() error {
 		_, err := c.lab.Get(c.Context(), lab.PluginReadiness)
 		return err
 	})
+}
+
+// killWhen does something, and kills the plugin as soon as a condition holds on the node.
+func killWhen(c cluster, condition func() bool, act func()) {
+	c.Helper()
+	c.awaitPlugin()
 	plugin, killed := c.process("railyard-plugin"), make(chan error, 1)
 	ctx, cancel := context.WithTimeout(c.Context(), patience)
 	defer cancel()
@@ -115,11 +121,7 @@ func killAtEachStep(c cluster) {
 	for i, steps := range [][2]func() bool{{record, first}, {spec, third}, {pin, last}, {not(first), not(pin)}, {not(third), not(spec)}, {not(last), not(record)}} {
 		name := fmt.Sprint("p", i)
 		killWhen(c, steps[0], func() { c.apply(pod(name, "four")) })
-		// The kubelet would wait ten seconds or more before it tries again.
-		c.eventually(func() error {
-			c.kubectl("annotate", "--overwrite", "pod", name, fmt.Sprint("poked=", time.Now().UnixNano()))
-			return c.isRunning(name)
-		})
+		c.hurry(name)
 		wantWhole(c, name, 4)
 		killWhen(c, steps[1], func() { c.kubectl("delete", "--wait=false", "pod", name) })
 		c.kubectl("delete", "--ignore-not-found", "pod", name)
@@ -127,12 +129,17 @@ func killAtEachStep(c cluster) {
 	}
 }
 
-func (c cluster) isRunning(name string) error {
-	phase, err := c.lab.Kubectl(c.Context(), "", "get", "pod", name, "-o=jsonpath={.status.phase}")
-	if err == nil && phase != "Running" {
-		return fmt.Errorf("pod %s is %s", name, phase)
-	}
-	return err
+// hurry waits until a pod runs. After some failures the kubelet would wait ten seconds or more, unless the pod changes.
+func (c cluster) hurry(name string) {
+	c.Helper()
+	c.eventually(func() error {
+		poked, err := c.lab.Clientset.CoreV1().Pods("default").Patch(c.Context(), name, types.MergePatchType,
+			fmt.Appendf(nil, `{"metadata": {"annotations": {"poked": "%d"}}}`, time.Now().Unix()), metav1.PatchOptions{})
+		if err == nil && !isReady(poked) {
+			return fmt.Errorf("pod %s is not ready: %+v", name, poked.Status)
+		}
+		return err
+	})
 }
 
 func forcedDeletion(c cluster) {
@@ -174,25 +181,32 @@ func damagedRecord(c cluster) {
 	})
 }
 
-func restarts(c cluster) {
-	c.apply(aligned("one", "gpus: 1"), pod("steady", "one"))
-	reports := []report.Report{wantWhole(c, "steady", 1)}
-	for _, name := range []string{"kubelet", "containerd", "kube-apiserver", "controller", "chart"} {
-		c.apply(pod(name, "one"))
-		switch name {
-		case "controller":
-			testenv.Check(c, c.process("railyard-controller").Signal(unix.SIGKILL))
-		case "chart":
-			testenv.Check(c, c.lab.Upgrade(c.Context(), "logLevel=1"))
-		default:
-			testenv.Check(c, c.lab.Restart(name))
-		}
-		reports = append(reports, wantWhole(c, name, 1))
-		c.eventually(func() error { return c.lab.RailyardReady(c.Context()) })
+func withoutHardware(c cluster) {
+	c.apply(aligned("two", "gpus: 2"), pod("p", "two"))
+	c.running("p")
+	defer c.hide(lab.SysfsDir + "/class/infiniband")()
+	testenv.Check(c, c.process("railyard-plugin").Signal(unix.SIGKILL))
+	c.kubectl("delete", "pod", "p", "--timeout=2m")
+}
+
+func statusForbidden(c cluster) {
+	role := &rbacv1.ClusterRole{}
+	testenv.Check(c, c.get("railyard-plugin", role))
+	setRules := func(rules []rbacv1.PolicyRule) {
+		role.Rules = rules
+		testenv.Check(c, c.lab.Client.Update(c.Context(), role))
 	}
-	testenv.Equal(c, "the steady pod's links", reports[0].Interfaces, c.inside("steady").Interfaces)
-	testenv.Equal(c, "its restarts", 0, c.running("steady").Status.ContainerStatuses[0].RestartCount)
-	wantDisjoint(c, reports)
+	all := slices.Clone(role.Rules)
+	setRules(slices.DeleteFunc(role.Rules, func(rule rbacv1.PolicyRule) bool { return rule.Resources[0] == "resourceclaims/status" }))
+	c.apply(aligned("two", "gpus: 2"), pod("p", "two"))
+	wantWhole(c, "p", 2)
+	entries := func() (int, error) {
+		allocated, err := c.claimOf(c.running("p"))
+		return len(allocated.Status.Devices), err
+	}
+	eventuallyEqual(c, "status entries while they are forbidden", 0, entries)
+	setRules(all)
+	eventuallyEqual(c, "status entries afterwards", 2, entries)
 }
 
 func wantDisjoint(c cluster, reports []report.Report) {
@@ -205,26 +219,4 @@ func wantDisjoint(c cluster, reports []report.Report) {
 	}
 	slices.Sort(held)
 	testenv.Equal(c, "devices and addresses, each held once", slices.Compact(slices.Clone(held)), held)
-}
-
-func withoutNRI(c cluster) {
-	testenv.Check(c, c.lab.SetNRI(true, "500ms"))
-	logged := func() (string, error) { return c.lab.Log("containerd") }
-	c.eventuallyMentions(logged, "connected and synchronized")
-	// The missing ConfigMap holds the container back once its claim is prepared.
-	c.apply(aligned("two", "gpus: 2"), podWith("late", "resourceClaimTemplateName: two", "containers: ["+container("main", "args: [-hold], envFrom: [{configMapRef: {name: go}}]")+"]"))
-	c.wantEvent("late", `configmap "go" not found`)
-	plugin := c.process("railyard-plugin")
-	testenv.Check(c, plugin.Signal(unix.SIGSTOP))
-	c.kubectl("create", "configmap", "go")
-	c.eventuallyMentions(logged, "closing plugin")
-	time.Sleep(time.Second)
-	c.wantNeverStarted("late")
-	testenv.Check(c, plugin.Signal(unix.SIGCONT))
-	wantWhole(c, "late", 2)
-
-	testenv.Check(c, c.lab.SetNRI(false, "2s"))
-	c.apply(pod("plain", "two"))
-	wantWhole(c, "plain", 2)
-	c.wantEvent("plain", "RDMASettingsMissing")
 }

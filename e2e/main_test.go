@@ -87,8 +87,8 @@ func (c cluster) scenario(name string, run func(c cluster)) {
 				events, _ := c.lab.Kubectl(t.Context(), "", "get", "events")
 				t.Log(events)
 			}
-			c.kubectl("delete", "--all", "--timeout=60s", "deployments,jobs,pods,alignedclaimtemplates,resourceclaimtemplates,resourceclaims")
-			c.kubectl("delete", "--raw=/api/v1/namespaces/default/events")
+			c.deleteWorkloads()
+			c.forgetEvents()
 			eventuallyEqual(c, "the node after deletion", before, c.describeNode)
 		}()
 		run(c)
@@ -139,45 +139,12 @@ func (c cluster) eventuallyMentions(get func() (string, error), parts ...string)
 	})
 }
 
-func (c cluster) kubectl(args ...string) string {
-	c.Helper()
-	output, err := c.lab.Kubectl(c.Context(), "", args...)
-	testenv.Check(c, err)
-	return output
-}
-
-func (c cluster) tryApply(documents ...string) error {
-	_, err := c.lab.Kubectl(c.Context(), strings.Join(documents, "\n---\n"), "apply", "-f", "-")
-	return err
-}
-
-func (c cluster) apply(documents ...string) {
-	c.Helper()
-	testenv.Check(c, c.tryApply(documents...))
-}
-
-// applyUnchecked stores what the webhook would refuse, as happens while the controller is away.
-func (c cluster) applyUnchecked(documents ...string) {
-	c.Helper()
-	selector := func(value string) {
-		var patches []string
-		for i := range 4 {
-			patches = append(patches, fmt.Sprintf(`{"op": "replace", "path": "/webhooks/%d/objectSelector", "value": %s}`, i, value))
-		}
-		c.kubectl("patch", "validatingwebhookconfiguration", "railyard-webhook", "--type=json", "--patch=["+strings.Join(patches, ",")+"]")
-	}
-	selector(`{"matchLabels": {"never": "set"}}`)
-	c.eventually(func() error { return c.tryApply(documents...) })
-	selector("{}")
-}
-
-func (c cluster) applyExample(name string) {
-	c.Helper()
-	c.kubectl("apply", "-f", filepath.Join("demo", name))
-}
-
 func (c cluster) get(name string, object client.Object) error {
 	return c.lab.Client.Get(c.Context(), client.ObjectKey{Namespace: "default", Name: name}, object)
+}
+
+func isReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(p corev1.PodCondition) bool { return p.Type == corev1.PodReady && p.Status == corev1.ConditionTrue })
 }
 
 // running waits until all of a pod's containers run.
@@ -186,7 +153,7 @@ func (c cluster) running(name string) *corev1.Pod {
 	pod := &corev1.Pod{}
 	c.eventually(func() error {
 		err := c.get(name, pod)
-		if err == nil && !slices.ContainsFunc(pod.Status.Conditions, func(p corev1.PodCondition) bool { return p.Type == corev1.PodReady && p.Status == corev1.ConditionTrue }) {
+		if err == nil && !isReady(pod) {
 			return fmt.Errorf("pod %s is not ready: %+v", name, pod.Status)
 		}
 		return err

@@ -11,7 +11,9 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 
 	"railyard.dev/railyard/e2e/internal/lab"
+	"railyard.dev/railyard/e2e/internal/report"
 	"railyard.dev/railyard/internal/attribute"
+	"railyard.dev/railyard/internal/machine"
 	"railyard.dev/railyard/internal/testenv"
 )
 
@@ -72,7 +74,8 @@ func storageBeside(c cluster) {
 }
 
 func vfTraffic(c cluster) {
-	c.apply(template("rail1", oneNIC("rdma-roce", "ens1", "")), pod("a", "rail1"), pod("b", "rail1"))
+	c.apply(template("rail1", oneNIC("rdma-roce", "ens1", "")))
+	c.applyInTurn(pod("a", "rail1"), pod("b", "rail1"))
 	wantPeer(c, "a", "rdma1", "b")
 }
 
@@ -119,7 +122,8 @@ func exclusiveMode(c cluster) {
 
 func modeChange(c cluster) {
 	// One claim is in use. The other is allocated to a pod that cannot start yet, so the plugin has no record of it.
-	c.apply(template("vf", oneNIC("rdma", "ens0", "")), pod("running", "vf"),
+	c.apply(template("vf", oneNIC("rdma", "ens0", "")))
+	c.applyInTurn(pod("running", "vf"),
 		podWith("waiting", "resourceClaimTemplateName: vf",
 			"volumes: [{name: late, configMap: {name: late}}]", "containers: ["+container("main", "args: [-hold], volumeMounts: [{name: late, mountPath: /late}]")+"]"))
 	before := c.atStart("running", "main")
@@ -174,7 +178,8 @@ func uplinkStays(c cluster) {
 }
 
 func TestAlphaGates(t *testing.T) {
-	c := start(t, lab.Options{Machine: testenv.Machine(t, "hgx-h100"), FeatureGates: "DRAConsumableCapacity=true,DRAExtendedResource=true"})
+	c := start(t, lab.Options{Machine: withVFsOnLast(t), FeatureGates: "DRAConsumableCapacity=true,DRAExtendedResource=true"})
+	c.scenario("a NIC's spare VFs are one device", pooledVFs)
 	c.scenario("rdma/hca is the class's extended resource", func(c cluster) {
 		c.apply(asking("p", "", "rdma/hca: 1", "hostNetwork: true"))
 		testenv.Equal(c, "nodes", 9, len(nodeNames(c.inside("p"))))
@@ -192,7 +197,8 @@ func TestAlphaGates(t *testing.T) {
 		c.eventuallyMentions(func() (string, error) {
 			return c.lab.Kubectl(c.Context(), "", "get", "resourceslices", `-o=jsonpath=[{.items[*].spec.devices[?(@.name=="share-0000-14-00-0")].capacity.shares.value}]`)
 		}, "[2]")
-		c.apply(template("share", oneNIC("rdma", "ens0", "")), pod("a", "share"), pod("b", "share"))
+		c.apply(template("share", oneNIC("rdma", "ens0", "")))
+		c.applyInTurn(pod("a", "share"), pod("b", "share"))
 		wantPeer(c, "a", "rdma0", "b")
 		c.apply(pod("third", "share"))
 		c.wantEvent("third", "FailedScheduling")
@@ -202,6 +208,25 @@ func TestAlphaGates(t *testing.T) {
 			return hasShareStatus(allocated), err
 		})
 	})
+}
+
+// withVFsOnLast has three on ens9: the pair's, and two spare ones.
+func withVFsOnLast(t *testing.T) machine.Machine {
+	t.Helper()
+	m := testenv.Machine(t, "hgx-h100")
+	m.NICs[9].VFs = 3
+	return m
+}
+
+func pooledVFs(c cluster) {
+	c.apply(template("vf", oneNIC("rdma", "ens9", "")))
+	c.applyInTurn(pod("a", "vf"), pod("b", "vf"))
+	wantDisjoint(c, []report.Report{c.inside("a"), c.inside("b")})
+	freed := nodeNames(c.inside("a"))
+	c.apply(pod("third", "vf"))
+	c.wantRDMA("explain third", "no node has 1 free device of class rdma")
+	c.kubectl("delete", "pod", "a")
+	testenv.Equal(c, "the third pod's nodes", freed, nodeNames(c.inside("third")))
 }
 
 func hasShareStatus(c *resourceapi.ResourceClaim) bool {

@@ -71,11 +71,16 @@ func startMonitoring(c cluster) {
 			return err
 		})
 		selected := pods.Items[0]
-		ports := selected.Spec.Containers[0].Ports
-		port := ports[slices.IndexFunc(ports, func(p corev1.ContainerPort) bool { return p.Name == endpoint.Port })]
+		// A container that declares no port is discovered without one.
+		target := selected.Status.PodIP
+		for _, port := range selected.Spec.Containers[0].Ports {
+			if port.Name == endpoint.Port {
+				target += fmt.Sprint(":", port.ContainerPort)
+			}
+		}
 		configs = append(configs, fmt.Sprintf(
-			"{job_name: operator-%s, honor_labels: %t, static_configs: [{targets: ['%s:%d'], labels: {namespace: %s, pod: %s, __meta_kubernetes_pod_node_name: %s}}], relabel_configs: %s}",
-			monitor.Metadata.Name, endpoint.HonorLabels, selected.Status.PodIP, port.ContainerPort, selected.Namespace, selected.Name, selected.Spec.NodeName,
+			"{job_name: operator-%s, honor_labels: %t, static_configs: [{targets: ['%s'], labels: {__meta_kubernetes_pod_ip: %s, namespace: %s, pod: %s, __meta_kubernetes_pod_node_name: %s}}], relabel_configs: %s}",
+			monitor.Metadata.Name, endpoint.HonorLabels, target, selected.Status.PodIP, selected.Namespace, selected.Name, selected.Spec.NodeName,
 			strings.NewReplacer("targetLabel", "target_label", "sourceLabels", "source_labels").Replace(string(endpoint.Relabelings))))
 	}
 	testenv.Check(c, c.lab.StartPrometheus(c.Context(), "["+strings.Join(configs, ", ")+"]", get("prometheusrules", "jsonpath={.items[0].spec}")))

@@ -3,10 +3,16 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/e2e/internal/lab"
@@ -23,18 +29,25 @@ func addressOf(seen report.Report, i int) string {
 func wantReady(c cluster, kind, name string, parts ...string) {
 	c.Helper()
 	c.eventuallyMentions(func() (string, error) {
-		text, err := c.lab.Kubectl(c.Context(), "", "get", kind, name,
-			"-o=jsonpath={.metadata.generation} {.status.conditions[0].observedGeneration} {.status.conditions[0].status} {.status.conditions[0].reason}: {.status.conditions[0].message}")
-		if fields := strings.Fields(text); len(fields) < 2 || fields[0] != fields[1] {
+		object := &unstructured.Unstructured{}
+		object.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(kind))
+		var read struct {
+			Status struct {
+				Conditions []metav1.Condition `json:"conditions"`
+			} `json:"status"`
+		}
+		err := errors.Join(c.get(name, object), runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &read))
+		ready := meta.FindStatusCondition(read.Status.Conditions, v1alpha1.ConditionReady)
+		if ready == nil || ready.ObservedGeneration != object.GetGeneration() {
 			return "no current condition", err
 		}
-		return text, err
+		return fmt.Sprintf("%s %s: %s", ready.Status, ready.Reason, ready.Message), err
 	}, parts...)
 }
 
 func wantPolicy(c cluster, name string, parts ...string) {
 	c.Helper()
-	wantReady(c, "rdmanodepolicy", name, parts...)
+	wantReady(c, "RDMANodePolicy", name, parts...)
 }
 
 // wantPath sends a datagram, and checks which pod gets it and by which interface.
@@ -81,8 +94,9 @@ func TestNetworkRoCE(t *testing.T) {
 	// Rail 7 is on macvlans, and the rest on VFs.
 	c.apply(policy("shared", "nics: [{selector: {pfNames: [ens9]}, mode: Shared}]"))
 	c.eventuallyMentions(func() (string, error) {
-		names, err := c.lab.Kubectl(c.Context(), "", "get", "resourceslices", "-o=jsonpath={.items[*].spec.devices[*].name}")
-		return fmt.Sprint(strings.Count(names, "share-0000-bc-00-0-0"), " nodes"), err
+		names, err := c.lab.Kubectl(c.Context(), "", "get", "resourceslices", "-o=jsonpath={.items[*].spec.devices[*].name} ")
+		// It is one device, or has a first slot.
+		return fmt.Sprint(strings.Count(names, "share-0000-bc-00-0 ")+strings.Count(names, "share-0000-bc-00-0-0"), " nodes"), err
 	}, "2 nodes")
 	c.networkScenario("eight rails and a gateway", throughAGateway)
 	c.networkScenario("two rails in one subnet", oneSubnet)
@@ -158,7 +172,7 @@ func ipv6Only(c cluster) {
 
 func fullPool(c cluster) {
 	c.apply(network("tiny", "addressesPerNode: 2, subnets: [{cidr: 10.9.0.0/30, rails: [7]}]"), template("share", oneNIC("rdma", "ens9", "network: tiny")))
-	wantReady(c, "rdmanetwork", "tiny", "False PoolFull", "node-1", "enlarge")
+	wantReady(c, "RDMANetwork", "tiny", "False PoolFull", "node-1", "enlarge")
 	c.apply(pod("first", "share", onNode(0)), pod("second", "share", onNode(0)), pod("elsewhere", "share", onNode(1)))
 	freed := addressOf(c.atStart("first", "main"), 0)
 	c.running("second")
@@ -180,18 +194,18 @@ func editUnderALease(c cluster) {
 	c.apply(network("first", "subnets: [{cidr: 10.1.0.0/24, rails: [7]}]"), template("share", oneNIC("rdma", "ens9", "network: first")), pod("old", "share", onNode(0)))
 	testenv.Equal(c, "address", "10.1.0.1", addressOf(c.atStart("old", "main"), 0))
 	c.applyUnchecked(network("second", "subnets: [{cidr: 10.1.0.0/25, rails: [7]}]"), network("typo", "subnets: [{cidr: 10.3.0.1/24}]"))
-	wantReady(c, "rdmanetwork", "second", "False SubnetsOverlap", "RDMANetwork first")
-	wantReady(c, "rdmanetwork", "typo", "False InvalidSpec", "spec.subnets[0].cidr", "write 10.3.0.0/24")
+	wantReady(c, "RDMANetwork", "second", "False SubnetsOverlap", "RDMANetwork first")
+	wantReady(c, "RDMANetwork", "typo", "False InvalidSpec", "spec.subnets[0].cidr", "write 10.3.0.0/24")
 
 	c.apply(network("first", "subnets: [{cidr: 10.2.0.0/24, rails: [7]}]"))
-	wantReady(c, "rdmanetwork", "first", "False LeasesStranded", "pods on node-0 may")
+	wantReady(c, "RDMANetwork", "first", "False LeasesStranded", "pods on node-0 may")
 	c.apply(pod("new", "share", onNode(0)), template("other", oneNIC("rdma", "ens9", "network: second")), pod("other", "other", onNode(0)))
 	testenv.Equal(c, "a new pod's address", "10.2.0.1", addressOf(c.atStart("new", "main"), 0))
 	if address := addressOf(c.atStart("other", "main"), 0); address == "10.1.0.1" {
 		c.Errorf("%s is leased twice", address)
 	}
 	c.kubectl("delete", "pod", "old")
-	wantReady(c, "rdmanetwork", "first", "True")
+	wantReady(c, "RDMANetwork", "first", "True")
 }
 
 func tenants(c cluster) {
@@ -210,12 +224,12 @@ func tenants(c cluster) {
 
 func nodeDeleted(c cluster) {
 	c.apply(network("last", "addressesPerNode: 2, subnets: [{cidr: 10.9.0.0/30, rails: [0]}], nodeSelector: {matchLabels: {kubernetes.io/hostname: node-1}}"))
-	wantReady(c, "rdmanetwork", "last", "True")
+	wantReady(c, "RDMANetwork", "last", "True")
 	c.apply(network("last", "addressesPerNode: 2, subnets: [{cidr: 10.9.0.0/30, rails: [0]}], nodeSelector: {}"))
-	wantReady(c, "rdmanetwork", "last", "False PoolFull", "node-0")
+	wantReady(c, "RDMANetwork", "last", "False PoolFull", "node-0")
 
 	c.kubectl("delete", "node", "node-1")
-	wantReady(c, "rdmanetwork", "last", "True")
+	wantReady(c, "RDMANetwork", "last", "True")
 	var node v1alpha1.RDMANode
 	testenv.Check(c, c.get(lab.NodeName, &node))
 	testenv.Equal(c, "the other node's block", "10.9.0.1 10.9.0.2", node.Spec.Blocks[0].First+" "+node.Spec.Blocks[0].Last)

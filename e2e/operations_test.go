@@ -26,7 +26,7 @@ import (
 
 func TestOperations(t *testing.T) {
 	c := start(t, lab.Options{
-		Machine: testenv.Machine(t, "dgx-a100").WithVFs(8), FeatureGates: "ResourceHealthStatus=true",
+		Machine: testenv.Machine(t, "dgx-a100").WithVFs(8), FeatureGates: "ResourceHealthStatus=true," + lab.NoTaints(),
 		Values: []string{"health.stableTime=2s", "health.window=4s", "plugin.rescanInterval=500ms"},
 	})
 	c.scenario("a link goes down and returns", func(c cluster) { linkFailure(c, "withdrawn") })

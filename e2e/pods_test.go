@@ -13,6 +13,7 @@ import (
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/e2e/internal/lab"
 	"railyard.dev/railyard/e2e/internal/report"
+	"railyard.dev/railyard/internal/attribute"
 	"railyard.dev/railyard/internal/testenv"
 )
 
@@ -186,7 +187,16 @@ func deadLink(c cluster) {
 	c.wantPairs("ibs0 VF", "ibs3 VF", "ibs2 VF", "ibs5 VF", "ibs4 VF", "ibs7 VF", "ibs6 VF")
 	degraded, err := c.published()
 	testenv.Check(c, err)
-	testenv.Equal(c, "the other pairs", healthy[1:8], degraded[:7])
+	all, err := c.allDevices()
+	testenv.Check(c, err)
+	for i, pair := range healthy[1:8] {
+		// A pair that is tainted, and not withdrawn, is no longer counted among those before.
+		if len(all[0].Taints) > 0 {
+			pair = *pair.DeepCopy()
+			delete(pair.Attributes, attribute.Before(i+1))
+		}
+		testenv.Equal(c, "another pair", pair, degraded[i])
+	}
 
 	c.apply(aligned("seven", "gpus: 7"), pod("p", "seven"))
 	seen := c.atStart("p", "main")

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"railyard.dev/railyard/api/v1alpha1"
@@ -64,41 +66,55 @@ func (f fleet) publish(slicesOf func(i int) []resourceapi.ResourceSlice) {
 	})
 }
 
-// slices returns a node's. Without pairs it has only its VFs, as other drivers publish them.
-func (f fleet) slices(pairs bool, short string) []resourceapi.ResourceSlice {
+// slices returns those of a node on Kubernetes 1.37, without the GPU and with the link down of some index, or of -1.
+func (f fleet) slices(gpuShort, nicShort int) []resourceapi.ResourceSlice {
 	m := f.machine.WithVFs(8)
-	m.NICs[7].Down = short == "NIC"
-	found := testenv.Scan(f, m.Sysfs())
-	gpus, node := sim.GPUSlices("n", found.GPUs), publish.Node{Inventory: found, Settings: publish.DefaultSettings()}
-	if short == "GPU" {
-		gpus = sim.GPUSlices("n", found.GPUs[:7])
+	for i := range m.NICs {
+		m.NICs[i].Down = i == nicShort
 	}
-	if node.Settings.MultiAllocatable = true; !pairs {
-		found.GPUs, node.Settings = nil, publish.Settings{}
-	}
+	node := publish.Node{Inventory: testenv.Scan(f, m.Sysfs()), Settings: publish.DefaultSettings()}
+	node.Settings.Features = publish.Features{MultiAllocatable: true, Taints: true}
+	gpus := sim.GPUSlices("n", node.Inventory.GPUs)
+	gpus[0].Spec.Devices = slices.DeleteFunc(gpus[0].Spec.Devices, func(d resourceapi.Device) bool { return d.Name == sim.GPUName(gpuShort) })
 	return slices.Concat(gpus, publish.Slices("n", publish.NewOffer(node).Devices))
+}
+
+// vfSlices returns the GPUs, and only the VFs, as other drivers publish them.
+func (f fleet) vfSlices() []resourceapi.ResourceSlice {
+	found := testenv.Scan(f, f.machine.Sysfs())
+	gpus := sim.GPUSlices("n", found.GPUs)
+	found.GPUs = nil
+	return slices.Concat(gpus, publish.Slices("n", publish.NewOffer(publish.Node{Inventory: found}).Devices))
 }
 
 // rate returns the pods bound per second, after a first one that warms the scheduler up.
 func (f fleet) rate(templateName string, count int) float64 {
+	ctx, cancel := context.WithTimeout(f.Context(), 10*time.Minute)
+	defer cancel()
+	changes, err := f.lab.Clientset.CoreV1().Pods("default").Watch(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName!="})
+	testenv.Check(f, err)
 	bind := func(from, to int) time.Duration {
 		began := time.Now()
 		for i := from; i < to; i++ {
-			testenv.Check(f, f.lab.Client.Create(f.Context(), f.newPod(pod(fmt.Sprint("p", i), templateName, "nodeSelector: {fleet: 'yes'}, tolerations: [{operator: Exists}]"))))
+			testenv.Check(f, f.lab.Client.Create(ctx, f.newPod(pod(fmt.Sprint("p", i), templateName, "nodeSelector: {fleet: 'yes'}"))))
 		}
-		for bound := 0; bound < to; time.Sleep(100 * time.Millisecond) {
-			var pods corev1.PodList
-			testenv.Check(f, f.lab.Client.List(f.Context(), &pods, client.InNamespace("default")))
-			if bound = len(slices.DeleteFunc(pods.Items, func(p corev1.Pod) bool { return p.Spec.NodeName == "" })); time.Since(began) > 10*time.Minute {
+		for bound := from; bound < to; {
+			change, open := <-changes.ResultChan()
+			if !open {
 				f.Fatalf("only %d pods of %s are bound", bound, templateName)
+			}
+			if change.Type == watch.Added {
+				bound++
 			}
 		}
 		return time.Since(began)
 	}
+	// Whatever came before is digested first.
+	time.Sleep(5 * time.Second)
 	bind(0, 1)
 	took := bind(1, 1+count)
-	f.kubectl("delete", "pods", "--all", "--force", "--grace-period=0")
-	eventuallyEqual(f.cluster, "claims", "", func() (string, error) { return f.lab.Kubectl(f.Context(), "", "get", "resourceclaims", "-o=name") })
+	testenv.Check(f, f.lab.Client.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace("default"), client.GracePeriodSeconds(0)))
+	eventuallyEqual(f.cluster, "claims", "", func() (string, error) { return f.lab.Kubectl(ctx, "", "get", "resourceclaims", "-o=name") })
 	return float64(count) / took.Seconds()
 }
 
@@ -113,29 +129,84 @@ func baselineTemplates() (pcieRoot, gpusOnly string) {
 		template("gpus-only", oneNIC(v1alpha1.DefaultGPUClassName+", count: 8", "", ""))
 }
 
-func TestBenchScheduler(t *testing.T) {
-	f := fleet{cluster: start(t, lab.Options{}), size: setting(t, "NODES", "1000"), machine: eightRails(t)}
+func startFleet(t *testing.T, size int) fleet {
+	t.Helper()
+	f := fleet{cluster: start(t, lab.Options{Fleet: true}), size: size, machine: eightRails(t)}
 	f.each(func(i int) error {
 		room := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("110")}
-		return f.lab.Client.Create(f.Context(), &corev1.Node{
+		return f.lab.Client.Create(t.Context(), &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: fleetNode(i), Labels: map[string]string{"fleet": "yes"}}, Status: corev1.NodeStatus{Capacity: room, Allocatable: room},
 		})
 	})
+	return f
+}
+
+func TestBenchScheduler(t *testing.T) {
+	f := startFleet(t, setting(t, "NODES", "1000"))
 	pcieRoot, gpusOnly := baselineTemplates()
 	f.apply(pcieRoot, gpusOnly, aligned("aligned", "gpus: 8, maxDistance: PXB"))
-	pods, figures := setting(t, "PODS", "20"), map[string]float64{}
-	theirs, ours, gpuShort, nicShort := f.slices(false, ""), f.slices(true, ""), f.slices(true, "GPU"), f.slices(true, "NIC")
+	pods, figures := setting(t, "PODS", "40"), map[string]float64{}
+	theirs, ours := f.vfSlices(), f.slices(-1, -1)
+	var short [][]resourceapi.ResourceSlice
+	for i := range 8 {
+		short = append(short, f.slices(i, -1), f.slices(-1, i))
+	}
 
 	f.publish(func(int) []resourceapi.ResourceSlice { return theirs })
 	figures["podsPerSecondPcieRoot"] = f.rate("pcie-root", pods)
 	f.publish(func(int) []resourceapi.ResourceSlice { return ours })
 	figures["podsPerSecondEmpty"] = f.rate("aligned", pods)
+	// Three nodes in ten lack a GPU or a NIC, of each index as often.
 	f.publish(func(i int) []resourceapi.ResourceSlice {
-		return map[int][]resourceapi.ResourceSlice{0: gpuShort, 3: nicShort, 7: gpuShort, 10: nicShort, 13: gpuShort, 17: nicShort}[i%20]
+		if i%10 >= 3 {
+			return nil
+		}
+		return short[(i/10*3+i%10)%len(short)]
 	})
 	figures["podsPerSecondGPUOnly"] = f.rate("gpus-only", pods)
 	figures["podsPerSecondFragmented"] = f.rate("aligned", pods)
+	figures["filterTimeouts"] = float64(strings.Count(f.kubectl("get", "events", "--field-selector=reason=FailedScheduling", "-o=jsonpath={.items[*].message}"), "timed out"))
 	figures["scheduleEmptyVsPcieRoot"] = figures["podsPerSecondEmpty"] / figures["podsPerSecondPcieRoot"]
 	figures["scheduleFragmentedVsGPUOnly"] = figures["podsPerSecondFragmented"] / figures["podsPerSecondGPUOnly"]
 	record(t, figures)
+}
+
+func TestBenchBlocks(t *testing.T) {
+	figures := map[string]float64{}
+	// The labs run one after the other, once this function has returned.
+	t.Cleanup(func() {
+		for _, key := range []string{"blocksSeconds", "controllerPeakMiB"} {
+			if len(figures) >= 4 {
+				figures[key+"Growth"] = figures[key+"5000"] / figures[key+"500"]
+			}
+		}
+		record(t, figures)
+	})
+	for _, size := range []int{500, 5000} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			f := startFleet(t, size)
+			figures[fmt.Sprint("blocksSeconds", size)] = f.handOutBlocks().Seconds()
+			figures[fmt.Sprint("controllerPeakMiB", size)] = f.memoryOf("railyard-controller", "VmHWM")
+		})
+	}
+}
+
+// handOutBlocks times from a network's creation until every node has its blocks on eight rails.
+func (f fleet) handOutBlocks() time.Duration {
+	status := publish.NewOffer(publish.Node{Inventory: testenv.Scan(f, f.machine.Sysfs())}).Status()
+	f.each(func(i int) error {
+		node := &v1alpha1.RDMANode{ObjectMeta: metav1.ObjectMeta{Name: fleetNode(i)}}
+		if err := f.lab.Client.Create(f.Context(), node); err != nil {
+			return err
+		}
+		node.Status = *status.DeepCopy()
+		return f.lab.Client.Status().Update(f.Context(), node)
+	})
+	time.Sleep(5 * time.Second)
+	f.apply(network("fabric", "subnets: [{cidr: 10.0.0.0/11, railPrefixLength: 14}], nodeSelector: {matchLabels: {fleet: 'yes'}}"))
+	began := time.Now()
+	for made := (v1alpha1.RDMANetwork{}); int(made.Status.Nodes) < f.size; time.Sleep(100 * time.Millisecond) {
+		testenv.Check(f, f.get("fabric", &made))
+	}
+	return time.Since(began)
 }

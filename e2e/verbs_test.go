@@ -58,6 +58,7 @@ func TestVerbs(t *testing.T) {
 	c.scenario("on VFs and macvlan", verbsOnPairs)
 	c.scenario("on ipvlan and hostNetwork", verbsOnIPVlanAndHost)
 	c.scenario("kubectl rdma test", railTest)
+	c.scenario("a reload of the NIC's driver", reloadUnderAPod)
 	c.scenario("VF settings and a change in VF count", vfSettingsAndCount)
 }
 
@@ -196,6 +197,19 @@ func railTest(c cluster) {
 		testenv.Equal(c, "has a figure", true, rail.Gbps > 0)
 	}
 	eventuallyEqual(c, "what is left", "", func() (string, error) { return c.lab.Kubectl(c.Context(), "", "get", "pods,resourceclaims", "-o=name") })
+}
+
+func reloadUnderAPod(c cluster) {
+	const vfs = "ip link show rail0 | grep -o -e 'mtu [0-9]*' -e ' vf .*'"
+	before := c.inGuest(vfs)
+	c.apply(template("vf", oneNIC("rdma", "rail0", "")), verbsPod("p", "vf", 1))
+	c.running("p")
+	// As udev and the network manager would, this names the NICs and sets them up.
+	testenv.Equal(c, "VFs after the reload", "0\n", c.inGuest(`rmmod igb; modprobe igb
+		for nic in 0 1; do ip link set "$(dirname $(grep -l 02:00:00:00:01:0$((nic + 1)) /sys/class/net/*/address) | cut -d/ -f5)" name rail$nic; ip link set rail$nic up; done
+		cat /sys/class/net/rail0/device/sriov_numvfs`))
+	c.kubectl("delete", "pod", "p")
+	eventuallyEqual(c, "the VFs", before, func() (string, error) { return c.lab.InGuest(1, vfs) })
 }
 
 func vfSettingsAndCount(c cluster) {

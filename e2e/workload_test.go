@@ -6,10 +6,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
+	resourceapi "k8s.io/api/resource/v1"
+
 	"railyard.dev/railyard/e2e/internal/lab"
+	"railyard.dev/railyard/internal/attribute"
 	"railyard.dev/railyard/internal/podinfo"
 	"railyard.dev/railyard/internal/testenv"
 )
@@ -46,8 +50,8 @@ func TestWorkloadDevicePlugin(t *testing.T) {
 func wantTickets(c cluster, count int) {
 	c.Helper()
 	eventuallyEqual(c, "tickets", count, func() (int, error) {
-		types, err := c.lab.Kubectl(c.Context(), "", "get", "resourceslices", "-o=jsonpath={.items[*].spec.devices[*].attributes.type.string}")
-		return strings.Count(types, "ticket"), err
+		devices, err := c.published()
+		return len(slices.DeleteFunc(devices, func(d resourceapi.Device) bool { return attribute.Text(d, attribute.Type) != "ticket" })), err
 	})
 }
 

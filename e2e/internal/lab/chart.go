@@ -24,6 +24,14 @@ func (l *Lab) installChart(ctx context.Context) error {
 
 // Upgrade installs the chart, or upgrades it with more values, and waits until it runs.
 func (l *Lab) Upgrade(ctx context.Context, values ...string) error {
+	if err := l.BeginUpgrade(ctx, values...); err != nil {
+		return err
+	}
+	return l.Until(ctx, func() error { return l.RailyardReady(ctx) })
+}
+
+// BeginUpgrade does not wait.
+func (l *Lab) BeginUpgrade(ctx context.Context, values ...string) error {
 	args := []string{
 		"upgrade", "--install", "railyard", "./deployments/helm/railyard", "--namespace=" + Namespace, "--create-namespace",
 		"--set=image.pullPolicy=Never,kubeletDir=" + KubeletDir + ",cdiDir=" + CDIDir + ",sysfsDir=" + SysfsDir + ",nvidiaProcDir=" + nvidiaProcDir,
@@ -32,10 +40,8 @@ func (l *Lab) Upgrade(ctx context.Context, values ...string) error {
 	for _, value := range append(l.options.Values, values...) {
 		args = append(args, "--set="+value)
 	}
-	if _, err := l.Run(ctx, nil, "helm", args...); err != nil {
-		return err
-	}
-	return l.Until(ctx, func() error { return l.RailyardReady(ctx) })
+	_, err := l.Run(ctx, nil, "helm", args...)
+	return err
 }
 
 // RailyardReady returns nil if the chart's current pods are ready, every node has reported, and the webhook answers.

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/e2e/internal/programs"
 )
 
 const (
@@ -40,11 +41,15 @@ func (l *Lab) startControlPlane(ctx context.Context) error {
 	}
 	gates := "--feature-gates=" + l.options.FeatureGates
 	// Kubernetes 1.34's taint controller does not start without its alpha API.
-	alpha := fmt.Sprint("--runtime-config=resource.k8s.io/v1alpha3=", strings.Contains(gates, "DRADeviceTaints=true"))
+	alpha := fmt.Sprint("--runtime-config=resource.k8s.io/v1alpha3=", programs.Release() == "1.34" && strings.Contains(gates, "DRADeviceTaints=true"))
+	controllers, admission := "--controllers=*,-persistentvolume-binder-controller,-persistentvolume-attach-detach-controller", "--disable-admission-plugins="
+	if l.options.Fleet {
+		controllers, admission = controllers+",-node-lifecycle-controller,-ttl-controller", admission+"TaintNodesByCondition"
+	}
 	if err := errors.Join(
 		l.spawn("etcd", "--data-dir=/var/lib/etcd", "--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379",
 			"--listen-peer-urls=http://127.0.0.1:2380", "--initial-advertise-peer-urls=http://127.0.0.1:2380", "--initial-cluster=default=http://127.0.0.1:2380"),
-		l.spawn("kube-apiserver", gates, alpha, "--etcd-servers=http://127.0.0.1:2379", "--secure-port="+apiPort, "--advertise-address="+nodeIP(0),
+		l.spawn("kube-apiserver", gates, alpha, admission, "--etcd-servers=http://127.0.0.1:2379", "--secure-port="+apiPort, "--advertise-address="+nodeIP(0),
 			"--service-cluster-ip-range=10.96.0.0/24", "--tls-cert-file="+servingCert, "--tls-private-key-file="+servingKey,
 			"--token-auth-file="+tokenFile, "--authorization-mode=Node,RBAC", "--allow-privileged",
 			// With no kube-proxy, it must call a webhook's pod by its own address.
@@ -62,7 +67,7 @@ func (l *Lab) startControlPlane(ctx context.Context) error {
 	return errors.Join(
 		l.spawn("kube-scheduler", common...),
 		l.spawn("kube-controller-manager", append(common, "--root-ca-file="+servingCert, "--service-account-private-key-file="+accountKey,
-			"--node-monitor-grace-period=5m", "--controllers=*,-persistentvolume-binder-controller,-persistentvolume-attach-detach-controller")...),
+			"--node-monitor-grace-period=5m", controllers)...),
 	)
 }
 

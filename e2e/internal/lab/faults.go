@@ -3,6 +3,7 @@
 package lab
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -15,16 +16,29 @@ import (
 
 // Restart kills one of the first node's programs, such as kubelet, and starts it again.
 func (l *Lab) Restart(name string) error {
+	again, err := l.kill(name)
+	if err != nil {
+		return err
+	}
+	return again()
+}
+
+// kill returns a function that starts the program again.
+func (l *Lab) kill(name string) (func() error, error) {
 	stored, ok := l.running.LoadAndDelete(name)
 	if !ok {
-		return fmt.Errorf("the lab does not run %s", name)
+		return nil, fmt.Errorf("the lab does not run %s", name)
 	}
 	old := stored.(*supervised)
 	if err := old.cmd.Process.Kill(); err != nil {
-		return err
+		return nil, err
 	}
 	<-old.exited
-	return l.spawn(name, old.cmd.Args[1:]...)
+	return func() error {
+		cmd := l.command(context.Background(), name)
+		cmd.Path, cmd.Args = old.cmd.Path, old.cmd.Args
+		return l.supervise(name, cmd)
+	}, nil
 }
 
 type supervised struct {
@@ -62,4 +76,16 @@ func (l *Lab) Find(name string) (Process, error) {
 // Signal sends it a signal.
 func (p Process) Signal(signal unix.Signal) error {
 	return unix.PidfdSendSignal(int(p.dir.Fd()), signal, nil, 0)
+}
+
+// MiB returns a size from its status, such as VmRSS.
+func (p Process) MiB(field string) (float64, error) {
+	status, err := os.ReadFile(filepath.Join(p.dir.Name(), "status"))
+	if err != nil {
+		return 0, err
+	}
+	var kiB float64
+	_, rest, _ := strings.Cut(string(status), "\n"+field+":")
+	_, err = fmt.Sscan(rest, &kiB)
+	return kiB / 1024, err
 }

@@ -3,6 +3,7 @@
 package lab
 
 import (
+	"errors"
 	"log"
 	"net/netip"
 	"os"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/containernetworking/plugins/pkg/ns"
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/machine"
@@ -24,8 +26,15 @@ func mirrorGIDs(node int, functions []*machine.Function) {
 	if !slices.ContainsFunc(functions, func(f *machine.Function) bool { return f.LinkLayer == v1alpha1.LinkLayerRoCE }) {
 		return
 	}
+	changes, err := addressChanges()
+	if err != nil {
+		log.Print(err)
+		return
+	}
 	shown := map[*machine.Function][]netip.Addr{}
-	for range time.Tick(100 * time.Millisecond) {
+	for range changes {
+		// The kernel too works in the background.
+		time.Sleep(2 * time.Millisecond)
 		byPort := podAddresses()
 		for _, f := range functions {
 			addresses := byPort[portIndex(node, f)]
@@ -35,6 +44,27 @@ func mirrorGIDs(node int, functions []*machine.Function) {
 			}
 		}
 	}
+}
+
+// addressChanges covers the node's namespace and its pods', which their veths make known to it.
+func addressChanges() (<-chan struct{}, error) {
+	socket, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, err
+	}
+	changes := make(chan struct{}, 1)
+	go func() {
+		// An overflow, which is an error, is a change too.
+		for ignored := make([]byte, 1); ; {
+			_, _ = unix.Read(socket, ignored)
+			select {
+			case changes <- struct{}{}:
+			default:
+			}
+		}
+	}()
+	return changes, errors.Join(unix.SetsockoptInt(socket, unix.SOL_NETLINK, unix.NETLINK_LISTEN_ALL_NSID, 1),
+		unix.Bind(socket, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR}))
 }
 
 // podAddresses maps the far end of each function's veth to the addresses that

@@ -18,7 +18,6 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"railyard.dev/railyard/internal/dump"
 	"railyard.dev/railyard/internal/machine"
 )
 
@@ -34,76 +33,73 @@ func createHardware(fabric ns.NetNS, node int, m machine.Machine) error {
 		return fmt.Errorf("write sysfs: %w", err)
 	}
 	functions := m.Functions()
-	for _, f := range functions {
-		if f.Netdev == "" {
-			continue
-		}
-		if err := plugIn(fabric, node, f); err != nil {
-			return fmt.Errorf("create %s: %w", f.Netdev, err)
-		}
-		// As on a real host, PFs are up and VFs are down.
-		if f.PF == nil {
-			if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: f.Netdev}}); err != nil {
-				return fmt.Errorf("set %s up: %w", f.Netdev, err)
-			}
-		}
-	}
-	updates := make(chan netlink.LinkUpdate, 4096)
-	if err := netlink.LinkSubscribe(updates, nil); err != nil {
+	if err := plugIn(fabric, node, functions); err != nil {
 		return err
 	}
-	go func() {
-		shown := map[*machine.Function]string{}
-		for _, f := range functions {
-			shown[f] = f.Netdev
-		}
-		for range updates {
-			if len(updates) == 0 {
-				mirror(node, shown)
-			}
-		}
-	}()
+	updates := make(chan netlink.LinkUpdate, 4096)
+	if err := netlink.LinkSubscribeWithOptions(updates, nil, netlink.LinkSubscribeOptions{
+		ListExisting: true,
+		// An overflow would end the subscription.
+		ReceiveBufferSize: 32 << 20, ReceiveBufferForceSize: true, ErrorCallback: func(err error) { log.Print(err) },
+	}); err != nil {
+		return err
+	}
+	go mirror(node, functions, updates)
 	go mirrorGIDs(node, functions)
 	return nil
 }
 
-func plugIn(fabric ns.NetNS, node int, f *machine.Function) error {
-	rail := cmp.Or(f.PF, f).Index
-	return connect(fabric, cable{name: f.Netdev, farName: farName(node, f.Netdev), farIndex: portIndex(node, f), bridge: RailBridge(rail), unplugged: f.Down})
+func plugIn(fabric ns.NetNS, node int, functions []*machine.Function) error {
+	for _, f := range functions {
+		if f.Netdev == "" {
+			continue
+		}
+		rail := cmp.Or(f.PF, f).Index
+		err := connect(fabric, cable{name: f.Netdev, farName: farName(node, f.Netdev), farIndex: portIndex(node, f), bridge: RailBridge(rail), unplugged: f.Down})
+		// As on a real host, PFs are up and VFs are down.
+		if err == nil && f.PF == nil {
+			err = netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: f.Netdev}})
+		}
+		if err != nil {
+			return fmt.Errorf("create %s: %w", f.Netdev, err)
+		}
+	}
+	return nil
 }
 
 // mirror does what the kernel does to sysfs: an interface that leaves the host
-// leaves its function's directory, and a port follows its PF's carrier. shown
-// holds the name that each function's interface has there now.
-func mirror(node int, shown map[*machine.Function]string) {
-	links, err := dump.Whole(netlink.LinkList)
-	if err != nil {
-		log.Print(err)
-		return
+// leaves its function's directory, and a port follows its PF's carrier.
+func mirror(node int, functions []*machine.Function, updates <-chan netlink.LinkUpdate) {
+	byPort, byName, shown := map[int]*machine.Function{}, map[string]*machine.Function{}, map[*machine.Function]string{}
+	for _, f := range functions {
+		byPort[portIndex(node, f)], byName[f.Netdev], shown[f] = f, f, f.Netdev
 	}
-	onHost := map[int]*netlink.LinkAttrs{}
-	for _, link := range links {
-		if link.Type() == "veth" {
-			onHost[link.Attrs().ParentIndex] = link.Attrs()
+	// A link does not name its peer while it is being made or deleted.
+	byIndex := map[int]*machine.Function{}
+	for update := range updates {
+		link, name := update.Attrs(), ""
+		if update.Family == unix.AF_BRIDGE {
+			continue
 		}
-	}
-	for f, old := range shown {
-		name, pf := "", f
-		if link := onHost[portIndex(node, f)]; link != nil {
-			name = link.Name
+		f := cmp.Or(byPort[link.ParentIndex], byIndex[link.Index], byName[link.Name])
+		if f == nil || update.Type() != "veth" {
+			continue
 		}
-		if f.PF != nil {
-			pf = f.PF
+		if delete(byIndex, link.Index); update.Header.Type == unix.RTM_NEWLINK {
+			byIndex[link.Index], name = f, link.Name
 		}
-		err := rename(filepath.Join(SysfsDir, f.Dir(), "net"), old, name)
-		if link := onHost[portIndex(node, pf)]; link != nil {
-			err = errors.Join(err, setPortState(f, link.RawFlags&unix.IFF_LOWER_UP != 0))
+		err := rename(filepath.Join(SysfsDir, f.Dir(), "net"), shown[f], name)
+		shown[f] = name
+		for _, port := range functions {
+			// A PF that has left is taken to be up in its pod.
+			if cmp.Or(port.PF, port) == f {
+				err = errors.Join(err, setPortState(port, name == "" || link.RawFlags&unix.IFF_LOWER_UP != 0))
+			}
 		}
 		// A test may have taken the function off the bus.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			log.Print(err)
 		}
-		shown[f] = name
 	}
 }
 

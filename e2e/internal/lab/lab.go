@@ -51,6 +51,9 @@ const (
 	apiPort   = "443"
 )
 
+// alphaGates are DRA's in Kubernetes 1.34. The environment variable ALPHA turns them on in every lab.
+const alphaGates = "DRAConsumableCapacity=true,DRAExtendedResource=true,DRADeviceTaints=true,DRAPartitionableDevices=true,DRADeviceBindingConditions=true,ResourceHealthStatus=true"
+
 // Options describe a lab.
 type Options struct {
 	// Machine is the hardware of the first node and of MoreNodes.
@@ -60,6 +63,8 @@ type Options struct {
 	DevicePlugin bool
 	// Guests are further nodes, in virtual machines.
 	Guests []Guest
+	// Fleet leaves alone Nodes that have no kubelet. Otherwise they are tainted, and their pods evicted.
+	Fleet bool
 	// FeatureGates go to every Kubernetes program, as in "A=true,B=true".
 	FeatureGates string
 	// Values are the chart's, as for helm --set.
@@ -107,6 +112,9 @@ func Main() {
 
 // Start returns once Railyard is ready. The lab ends with this process, unless Keep is called.
 func Start(ctx context.Context, options Options) (*Lab, error) {
+	if os.Getenv("ALPHA") != "" {
+		options.FeatureGates = alphaGates + "," + options.FeatureGates
+	}
 	l := &Lab{options: options}
 	var err error
 	if l.store, err = programs.NewStore(ctx, options.Progress); err != nil {

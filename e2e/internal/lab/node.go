@@ -18,12 +18,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"railyard.dev/railyard/e2e/internal/programs"
 	"railyard.dev/railyard/internal/image"
 	"railyard.dev/railyard/internal/sim"
 )
 
 // QuickRestarts is a feature gate that makes the kubelet restart a container within a second however often it ends.
 const QuickRestarts = "KubeletCrashLoopBackOffMax=true"
+
+// NoTaints returns the feature gates that turn device taints off.
+func NoTaints() string {
+	if programs.Release() == "1.34" {
+		return "DRADeviceTaints=false"
+	}
+	return "DRADeviceTaints=false,DRADeviceTaintRules=false"
+}
 
 const containerdSocket = "/run/containerd/containerd.sock"
 

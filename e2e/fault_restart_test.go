@@ -1,0 +1,158 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"railyard.dev/railyard/e2e/internal/lab"
+	"railyard.dev/railyard/e2e/internal/report"
+	"railyard.dev/railyard/internal/prepare"
+	"railyard.dev/railyard/internal/store"
+	"railyard.dev/railyard/internal/testenv"
+)
+
+func TestFaultRestarts(t *testing.T) {
+	c := startForFaults(t)
+	c.scenario("of the cluster's programs", restarts)
+	c.scenario("an upgrade", upgrade)
+	c.scenario("NRI times out, and is off", withoutNRI)
+	// The node's interfaces get new indices, so it is not as it was before.
+	c.Run("a reboot", func(t *testing.T) { reboot(cluster{t, c.lab}) })
+}
+
+func restarts(c cluster) {
+	c.apply(aligned("one", "gpus: 1"), pod("steady", "one"))
+	reports := []report.Report{wantWhole(c, "steady", 1)}
+	for _, name := range []string{"kubelet", "containerd", "kube-apiserver", "controller"} {
+		c.apply(pod(name, "one"))
+		if name == "controller" {
+			testenv.Check(c, c.process("railyard-controller").Signal(unix.SIGKILL))
+		} else {
+			testenv.Check(c, c.lab.Restart(name))
+		}
+		reports = append(reports, wantWhole(c, name, 1))
+		c.eventually(func() error { return c.lab.RailyardReady(c.Context()) })
+	}
+	testenv.Equal(c, "the steady pod's links", reports[0].Interfaces, c.inside("steady").Interfaces)
+	testenv.Equal(c, "its restarts", 0, c.running("steady").Status.ContainerStatuses[0].RestartCount)
+	wantDisjoint(c, reports)
+}
+
+// pluginPods returns them oldest first.
+func (c cluster) pluginPods() []corev1.Pod {
+	c.Helper()
+	var pods corev1.PodList
+	testenv.Check(c, c.lab.Client.List(c.Context(), &pods, client.InNamespace(lab.Namespace), client.MatchingLabels{"app.kubernetes.io/component": "plugin"}))
+	slices.SortFunc(pods.Items, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	return pods.Items
+}
+
+func upgrade(c cluster) {
+	c.apply(aligned("one", "gpus: 1"), pod("steady", "one"))
+	reports := []report.Report{wantWhole(c, "steady", 1)}
+	published := func() string { return c.kubectl("get", "resourceslices", "-o=jsonpath={.items[*].metadata.uid}") }
+	slicesBefore, old := published(), c.pluginPods()[0]
+
+	// This release takes over, finds that etcd has the port, and ends.
+	testenv.Check(c, c.lab.BeginUpgrade(c.Context(), "plugin.metricsPort=2379"))
+	c.eventuallyMentions(func() (string, error) { return fmt.Sprint(c.pluginPods()), nil }, "choose an address that is free")
+	testenv.Check(c, c.lab.Upgrade(c.Context()))
+	eventuallyEqual(c, "plugins", 1, func() (int, error) { return len(c.pluginPods()), nil })
+	c.awaitPlugin()
+	testenv.Equal(c, "the plugin after a failed upgrade", old.UID, c.pluginPods()[0].UID)
+	c.forgetEvents()
+
+	upgraded := make(chan error, 1)
+	go func() { upgraded <- c.lab.Upgrade(c.Context(), "logLevel=1") }()
+	// Pods start and stop for as long as it takes.
+	for i := 0; len(upgraded) == 0; i++ {
+		name := fmt.Sprint("p", i)
+		c.apply(pod(name, "one"))
+		wantDisjoint(c, append(reports, wantWhole(c, name, 1)))
+		c.kubectl("delete", "--wait=false", "pod", name)
+	}
+	testenv.Check(c, <-upgraded)
+	testenv.Equal(c, "pods that failed to be prepared", "", c.kubectl("get", "events", "--field-selector=reason=FailedPrepareDynamicResources", "-o=jsonpath={.items[*].message}"))
+	testenv.Equal(c, "the slices", slicesBefore, published())
+	testenv.Equal(c, "the steady pod's links", reports[0].Interfaces, c.inside("steady").Interfaces)
+	eventuallyEqual(c, "the registered plugins are the new one alone", true, func() (bool, error) {
+		sockets, err := filepath.Glob(c.lab.Path(lab.KubeletDir + "/plugins_registry/rdma.*"))
+		now := c.pluginPods()[0]
+		return len(sockets) == 1 && now.UID != old.UID && strings.Contains(sockets[0], string(now.UID)), err
+	})
+}
+
+func withoutNRI(c cluster) {
+	testenv.Check(c, c.lab.SetNRI(true, "500ms"))
+	logged := func() (string, error) { return c.lab.Log("containerd") }
+	c.eventuallyMentions(logged, "connected and synchronized")
+	// The missing ConfigMap holds the container back once its claim is prepared.
+	c.apply(aligned("two", "gpus: 2"), podWith("late", "resourceClaimTemplateName: two", "containers: ["+container("main", "args: [-hold], envFrom: [{configMapRef: {name: go}}]")+"]"))
+	c.wantEvent("late", `configmap "go" not found`)
+	plugin := c.process("railyard-plugin")
+	testenv.Check(c, plugin.Signal(unix.SIGSTOP))
+	c.kubectl("create", "configmap", "go")
+	c.eventuallyMentions(logged, "closing plugin")
+	time.Sleep(time.Second)
+	c.wantNeverStarted("late")
+	testenv.Check(c, plugin.Signal(unix.SIGCONT))
+	wantWhole(c, "late", 2)
+
+	testenv.Check(c, c.lab.SetNRI(false, "2s"))
+	c.apply(pod("plain", "two"))
+	wantWhole(c, "plain", 2)
+	c.wantEvent("plain", "RDMASettingsMissing")
+	testenv.Check(c, c.lab.SetNRI(true, "30s"))
+}
+
+func reboot(c cluster) {
+	c.apply(aligned("two", "gpus: 2"), pod("stays", "two"), pod("goes", "two"))
+	before := wantWhole(c, "stays", 2)
+	c.running("goes")
+	const renumbered = 100
+	testenv.Check(c, c.lab.Reboot(c.Context(), func() {
+		c.kubectl("delete", "--wait=false", "pod", "goes")
+		// The kernel's boot ID cannot be changed, so the records get another.
+		records, _ := filepath.Glob(c.lab.Path(pluginDir + "/claims/*"))
+		for _, path := range records {
+			record, err := store.Load[prepare.Record](path)
+			testenv.Check(c, err)
+			record.BootID = "earlier"
+			testenv.Check(c, store.Save(path, record))
+		}
+		nodes, _ := filepath.Glob(c.lab.Path(lab.SysfsDir + "/class/infiniband_verbs/*/dev"))
+		for _, path := range nodes {
+			var major, minor int
+			text, _ := os.ReadFile(path)
+			_, err := fmt.Sscanf(string(text), "%d:%d", &major, &minor)
+			testenv.Check(c, err)
+			testenv.Check(c, os.WriteFile(path, fmt.Appendf(nil, "%d:%d\n", major, minor+renumbered), 0o644))
+		}
+	}))
+	eventuallyEqual(c, "the pod has started again", true, func() (bool, error) { return c.atStart("stays", "main").Started.After(before.Started), nil })
+	for i, node := range before.Nodes {
+		if strings.HasPrefix(node.Name, "uverbs") {
+			before.Nodes[i].Minor += renumbered
+		}
+	}
+	testenv.Equal(c, "its device nodes", before.Nodes, wantWhole(c, "stays", 2).Nodes)
+
+	c.kubectl("delete", "pods", "--all")
+	eventuallyEqual(c, "what claims have left", []string{}, func() ([]string, error) {
+		lines, err := c.describeNode()
+		return slices.DeleteFunc(lines, func(line string) bool { return !strings.Contains(line, "railyard") }), err
+	})
+	c.apply(aligned("eight", "gpus: 8"), pod("all", "eight"))
+	wantWhole(c, "all", 8)
+}

@@ -1,0 +1,81 @@
+//go:build linux
+
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+
+	"github.com/containernetworking/plugins/pkg/ns"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Reboot does to the first node what a power cut does, and spares the control plane. Its programs and containers
+// are killed, mounted namespaces and CDI specs go, and its NICs are as new. The kernel, and so the boot ID, stays.
+func (l *Lab) Reboot(ctx context.Context, whileDown func()) error {
+	var starts []func() error
+	for _, name := range []string{"containerd", "kubelet", "gpu-driver"} {
+		again, err := l.kill(name)
+		if err != nil {
+			return err
+		}
+		starts = append(starts, again)
+	}
+	err := errors.Join(l.killContainers(), l.Enter(l.unmountAndWipe), l.replaceNICs())
+	whileDown()
+	for _, start := range starts {
+		// The kubelet ends if containerd does not answer.
+		err = errors.Join(err, start(), l.Until(ctx, func() error { _, err := l.Run(ctx, nil, "ctr", "version"); return err }))
+	}
+	return err
+}
+
+// shimOrContained matches a process's status. A container's has one ID in the lab, and another of its own.
+var shimOrContained = regexp.MustCompile(`(?m)^(Name:\tcontainerd-shim.*|NSpid:\t\d+\t\d+)$`)
+
+func (l *Lab) killContainers() error {
+	dirs, err := filepath.Glob(l.Path("/proc/[0-9]*"))
+	for _, path := range dirs {
+		dir, openErr := os.Open(path)
+		if openErr != nil {
+			continue
+		}
+		if status, _ := os.ReadFile(filepath.Join(path, "status")); shimOrContained.Match(status) {
+			// It may have ended with its container's first process.
+			_ = Process{dir}.Signal(unix.SIGKILL)
+		}
+		dir.Close()
+	}
+	return err
+}
+
+func (l *Lab) unmountAndWipe() error {
+	err := os.RemoveAll(CDIDir)
+	pins, _ := filepath.Glob(KubeletDir + "/plugins/*/netns/*")
+	for _, pin := range pins {
+		err = errors.Join(err, unix.Unmount(pin, unix.MNT_DETACH))
+	}
+	return err
+}
+
+func (l *Lab) replaceNICs() error {
+	functions := l.options.Machine.Functions()
+	return ns.WithNetNSPath(fmt.Sprintf("/proc/%d/ns/net", l.PID()), func(ns.NetNS) error {
+		fabric, err := ns.GetNS(l.Path(fabricPath))
+		if err != nil {
+			return err
+		}
+		defer fabric.Close()
+		for _, f := range functions {
+			err = errors.Join(err, fabric.Do(func(ns.NetNS) error {
+				return netlink.LinkDel(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: portIndex(0, f)}})
+			}))
+		}
+		return errors.Join(err, plugIn(fabric, 0, functions))
+	})
+}
