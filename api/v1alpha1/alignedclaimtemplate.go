@@ -65,6 +65,7 @@ type AlignedClaimSpec struct {
 
 // AlignedClaimStatus says whether pods can use the template.
 type AlignedClaimStatus struct {
+	// Conditions has Ready, which says whether pods can use the template.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -141,6 +141,7 @@ type Subnet struct {
 
 // RDMANetworkStatus says whether every node has its addresses.
 type RDMANetworkStatus struct {
+	// Conditions has Ready, which says whether every node has its addresses.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -37,12 +37,15 @@ type RDMANodeSpec struct {
 // AddressBlock is a range of addresses that belongs to one node.
 type AddressBlock struct {
 	// ID is never used again, even for the same addresses.
-	ID      string `json:"id"`
+	ID string `json:"id"`
+	// Network names the RDMANetwork.
 	Network string `json:"network"`
 	// Rail is -1 for storage NICs.
-	Rail  int32  `json:"rail"`
+	Rail int32 `json:"rail"`
+	// First is its lowest address.
 	First string `json:"first"`
-	Last  string `json:"last"`
+	// Last is its highest address.
+	Last string `json:"last"`
 
 	// Retiring is set once the network no longer has these addresses for the
 	// node. The node leases no more of them, and reports when the last is released.
@@ -52,6 +55,7 @@ type AddressBlock struct {
 
 // RDMANodeStatus is written by the node's plugin.
 type RDMANodeStatus struct {
+	// Conditions has Ready and ContainerSettings.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -94,6 +98,7 @@ type RDMANodeStatus struct {
 
 // GPUStatus is one GPU and the NICs chosen for it.
 type GPUStatus struct {
+	// PCIAddress is the GPU's.
 	PCIAddress string `json:"pciAddress"`
 
 	// Distance is that of the paired NICs.
@@ -120,12 +125,15 @@ type GPUStatus struct {
 
 // NICStatus is one physical function and what it is used for.
 type NICStatus struct {
+	// PCIAddress is the physical function's.
 	PCIAddress string `json:"pciAddress"`
 
+	// RDMADevices names its RDMA devices, such as mlx5_0.
 	// +optional
 	// +listType=atomic
 	RDMADevices []string `json:"rdmaDevices,omitempty"`
 
+	// Netdevs names its network interfaces.
 	// +optional
 	// +listType=atomic
 	Netdevs []string `json:"netdevs,omitempty"`
@@ -176,6 +184,7 @@ type NICStatus struct {
 
 // Location is a device's place in the PCIe tree.
 type Location struct {
+	// NUMANode is absent where the firmware reports none.
 	// +optional
 	NUMANode *int32 `json:"numaNode,omitempty"`
 	// Root is absent where a topology file overrides sysfs.
@@ -201,8 +210,10 @@ const (
 // Provisioning is the outcome of a policy for one NIC.
 type Provisioning struct {
 	State ProvisioningState `json:"state"`
+	// Reason is one word for the cause.
 	// +optional
 	Reason string `json:"reason,omitempty"`
+	// Message has the cause and the fix.
 	// +optional
 	Message string `json:"message,omitempty"`
 }

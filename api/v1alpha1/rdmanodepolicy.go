@@ -22,6 +22,7 @@ type RDMANodePolicy struct {
 
 // RDMANodePolicyStatus sums up the RDMANodes that the policy selects.
 type RDMANodePolicyStatus struct {
+	// Conditions has Ready, which says whether every node has applied the policy.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -30,8 +31,10 @@ type RDMANodePolicyStatus struct {
 	// Applied, Waiting and Failed count nodes by the worst outcome among their NICs.
 	// +optional
 	Applied int32 `json:"applied,omitempty"`
+	// Waiting counts the nodes that wait for claims or a subnet manager.
 	// +optional
 	Waiting int32 `json:"waiting,omitempty"`
+	// Failed counts the nodes that could not apply it.
 	// +optional
 	Failed int32 `json:"failed,omitempty"`
 }
@@ -101,12 +104,15 @@ const (
 // LocalityLabels holds the keys of node labels, whose values are published as
 // the attributes of the same names. A block is the smallest part, and an island the largest.
 type LocalityLabels struct {
+	// Block is the label that gives the attribute block.
 	// +optional
 	// +kubebuilder:validation:MaxLength=317
 	Block string `json:"block,omitempty"`
+	// NetworkBlock is the label that gives the attribute networkBlock.
 	// +optional
 	// +kubebuilder:validation:MaxLength=317
 	NetworkBlock string `json:"networkBlock,omitempty"`
+	// Island is the label that gives the attribute island.
 	// +optional
 	// +kubebuilder:validation:MaxLength=317
 	Island string `json:"island,omitempty"`
@@ -114,6 +120,7 @@ type LocalityLabels struct {
 
 // ProviderMount is a read-only mount of a host's file or directory.
 type ProviderMount struct {
+	// HostPath is the absolute path of a file or directory on the node.
 	// +kubebuilder:validation:MaxLength=1024
 	HostPath string `json:"hostPath"`
 	// ContainerPath defaults to HostPath.
@@ -212,6 +219,7 @@ type PCIID string
 
 // RailAssignment puts one NIC on one rail.
 type RailAssignment struct {
+	// Rail is the number that the NIC gets.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=255
 	Rail int32 `json:"rail"`

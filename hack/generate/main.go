@@ -1,5 +1,5 @@
 // Command generate writes the chart's DeviceClasses and dashboards, and the reference
-// page of classes and attributes. Run it from the module's root.
+// pages. Run it from the module's root.
 package main
 
 import (
@@ -20,7 +20,8 @@ func main() {
 		"deployments/helm/railyard/dashboards/cluster.json":      clusterDashboard(),
 		"deployments/helm/railyard/dashboards/node.json":         nodeDashboard(),
 		"deployments/helm/railyard/dashboards/workload.json":     workloadDashboard(),
-		"docs/devices.md": reference(),
+		"docs/devices.md":   reference(),
+		"docs/reference.md": resources(),
 	} {
 		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
 			log.Fatal(err)
@@ -66,7 +67,7 @@ func reference() string {
 		}
 		fmt.Fprintf(&text, "| `%s` | %s | %s |\n", spec.Name, strings.Join(on, ", "), spec.Meaning)
 	}
-	fmt.Fprintf(&text, "| `%s` to `%s`, `%s` to `%s` | pair | True, and present only if at least that many GPUs rank before or after the pair's |\n",
+	fmt.Fprintf(&text, "| `%s` to `%s`, `%s` to `%s` | pair | True, and present only if at least that many GPUs rank before or after the pair's. Those whose pairs are tainted do not count |\n",
 		attribute.Before(1), attribute.Before(attribute.MaxBefore), attribute.After(1), attribute.After(attribute.MaxAfter))
 	text.WriteString("\nA device has at most 32 attributes. On a node with more than 16 GPUs, some pairs lose those lowest in the table.\n")
 	return text.String()

@@ -112,6 +112,8 @@ spec:
             description: AlignedClaimStatus says whether pods can use the template.
             properties:
               conditions:
+                description: Conditions has Ready, which says whether pods can use
+                  the template.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

@@ -362,6 +362,8 @@ spec:
             description: RDMANetworkStatus says whether every node has its addresses.
             properties:
               conditions:
+                description: Conditions has Ready, which says whether every node has
+                  its addresses.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

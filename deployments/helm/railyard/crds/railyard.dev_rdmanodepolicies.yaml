@@ -71,12 +71,16 @@ spec:
                   is in the fabric.
                 properties:
                   block:
+                    description: Block is the label that gives the attribute block.
                     maxLength: 317
                     type: string
                   island:
+                    description: Island is the label that gives the attribute island.
                     maxLength: 317
                     type: string
                   networkBlock:
+                    description: NetworkBlock is the label that gives the attribute
+                      networkBlock.
                     maxLength: 317
                     type: string
                 type: object
@@ -265,6 +269,8 @@ spec:
                       maxLength: 1024
                       type: string
                     hostPath:
+                      description: HostPath is the absolute path of a file or directory
+                        on the node.
                       maxLength: 1024
                       type: string
                   required:
@@ -291,6 +297,7 @@ spec:
                           0000:3b:00.0
                         rule: self.matches('^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F][.][0-7]$')
                     rail:
+                      description: Rail is the number that the NIC gets.
                       format: int32
                       maximum: 255
                       minimum: 0
@@ -326,6 +333,8 @@ spec:
                 format: int32
                 type: integer
               conditions:
+                description: Conditions has Ready, which says whether every node has
+                  applied the policy.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -385,9 +394,12 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               failed:
+                description: Failed counts the nodes that could not apply it.
                 format: int32
                 type: integer
               waiting:
+                description: Waiting counts the nodes that wait for claims or a subnet
+                  manager.
                 format: int32
                 type: integer
             type: object

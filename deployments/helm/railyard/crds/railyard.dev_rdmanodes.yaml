@@ -65,13 +65,16 @@ spec:
                     one node.
                   properties:
                     first:
+                      description: First is its lowest address.
                       type: string
                     id:
                       description: ID is never used again, even for the same addresses.
                       type: string
                     last:
+                      description: Last is its highest address.
                       type: string
                     network:
+                      description: Network names the RDMANetwork.
                       type: string
                     rail:
                       description: Rail is -1 for storage NICs.
@@ -98,6 +101,7 @@ spec:
             description: RDMANodeStatus is written by the node's plugin.
             properties:
               conditions:
+                description: Conditions has Ready and ContainerSettings.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -181,6 +185,8 @@ spec:
                       description: Location is a device's place in the PCIe tree.
                       properties:
                         numaNode:
+                          description: NUMANode is absent where the firmware reports
+                            none.
                           format: int32
                           type: integer
                         root:
@@ -224,6 +230,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     pciAddress:
+                      description: PCIAddress is the GPU's.
                       type: string
                   required:
                   - pciAddress
@@ -263,6 +270,8 @@ spec:
                       description: Location is a device's place in the PCIe tree.
                       properties:
                         numaNode:
+                          description: NUMANode is absent where the firmware reports
+                            none.
                           format: int32
                           type: integer
                         root:
@@ -288,11 +297,13 @@ spec:
                       - Exclusive
                       type: string
                     netdevs:
+                      description: Netdevs names its network interfaces.
                       items:
                         type: string
                       type: array
                       x-kubernetes-list-type: atomic
                     pciAddress:
+                      description: PCIAddress is the physical function's.
                       type: string
                     policy:
                       description: Policy names the RDMANodePolicy whose rule selected
@@ -303,8 +314,10 @@ spec:
                         of VFs or an MTU.
                       properties:
                         message:
+                          description: Message has the cause and the fix.
                           type: string
                         reason:
+                          description: Reason is one word for the cause.
                           type: string
                         state:
                           description: ProvisioningState says how far a NIC is from
@@ -326,6 +339,7 @@ spec:
                       format: int32
                       type: integer
                     rdmaDevices:
+                      description: RDMADevices names its RDMA devices, such as mlx5_0.
                       items:
                         type: string
                       type: array
