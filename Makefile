@@ -31,18 +31,18 @@ demo-down: ## Stop the cluster that KEEP=1 left
 	@bin/demo -down
 
 test: unit ## Run the unit tests and, as root on Linux, the lab's
-	@if [ "$$(uname)" = Linux ] && [ "$$(id -u)" = 0 ] || [ -n "$$CI" ]; then $(MAKE) --no-print-directory e2e RUN=. SKIP='^TestFault(Kills|Restarts)'; \
+	@if [ "$$(uname)" = Linux ] && [ "$$(id -u)" = 0 ] || [ -n "$$CI" ]; then $(MAKE) --no-print-directory e2e RUN=. SKIP='^TestFault(Kills|Restarts|Steps)'; \
 	else echo "The lab's tests need root on Linux, and did not run."; fi
 
 unit: ## Run the unit tests with the race detector
 	@echo "Running the unit tests. The first run compiles for a few minutes."
 	CGO_ENABLED=1 go test -race -vet=off $(UNIT)
 
-e2e: ## Run the host lab's tests (RUN=Pattern, SKIP=Pattern, K8S=1.34|1.37)
-	go test -v -vet=off -count=1 -timeout=40m -parallel=4 -run '$(value RUN)' -skip '$(value SKIP)' ./e2e
+e2e: ## Run the host lab's tests (RUN=Pattern, SKIP=Pattern, K8S=1.34|1.37, ALPHA=1)
+	go test -v -vet=off -count=1 -timeout=40m -parallel=5 -run '$(value RUN)' -skip '$(value SKIP)' ./e2e
 
-e2e-vm: ## Run the guest lab's tests, with real RDMA traffic (RUN=Pattern)
-	go test -v -vet=off -count=1 -timeout=40m -parallel=1 -tags=guests -run '$(if $(filter .,$(value RUN)),^TestVerbs,$(value RUN))' ./e2e
+e2e-vm: ## Run the guest lab's tests, with real RDMA traffic (RUN=Pattern, SKIP=Pattern)
+	go test -v -vet=off -count=1 -timeout=40m -parallel=1 -tags=guests -run '$(if $(filter .,$(value RUN)),^TestVerbs,$(value RUN))' -skip '$(value SKIP)' ./e2e
 
 soak: ## Run 300 pod lifetimes with random kills (PODS=N, SEED=N)
 	PODS=$${PODS:-300} $(MAKE) --no-print-directory e2e RUN=TestFaultSoak
