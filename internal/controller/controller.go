@@ -48,6 +48,9 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 	if err != nil {
 		return fmt.Errorf("--workloads: %w", err)
 	}
+	// A new network is a write for every node.
+	config = rest.CopyConfig(config)
+	config.QPS, config.Burst = 500, 500
 	scheme := runtime.NewScheme()
 	if err := errors.Join(admissionv1.AddToScheme(scheme), corev1.AddToScheme(scheme), policyv1.AddToScheme(scheme), resourceapi.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return err

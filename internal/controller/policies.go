@@ -5,13 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"railyard.dev/railyard/api/v1alpha1"
@@ -24,8 +27,13 @@ type policies struct{ client client.Client }
 func setUpPolicies(mgr manager.Manager) error {
 	return builder.ControllerManagedBy(mgr).Named("policies").
 		Watches(&v1alpha1.RDMANodePolicy{}, everything).
-		Watches(&v1alpha1.RDMANode{}, everything).
+		Watches(&v1alpha1.RDMANode{}, everything, builder.WithPredicates(predicate.Funcs{UpdateFunc: statusChanged})).
 		Complete(&policies{client: mgr.GetClient()})
+}
+
+// statusChanged spares a pass over all nodes for each that is given addresses.
+func statusChanged(e event.UpdateEvent) bool {
+	return !reflect.DeepEqual(e.ObjectOld.(*v1alpha1.RDMANode).Status, e.ObjectNew.(*v1alpha1.RDMANode).Status)
 }
 
 // Reconcile implements reconcile.Reconciler.
