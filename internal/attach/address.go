@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -20,6 +19,7 @@ import (
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/dump"
+	"railyard.dev/railyard/internal/kernelfile"
 )
 
 const (
@@ -40,20 +40,19 @@ type Address struct {
 
 // await polls on the calling goroutine, which may be inside a namespace.
 func await(ctx context.Context, failure string, done func() (bool, error)) error {
-	deadline := time.Now().Add(patience)
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+	for began := time.Now(); ; {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
-		if ctx.Err() != nil || time.Now().After(deadline) {
+		if ctx.Err() != nil || time.Since(began) > patience {
 			return errors.New(failure)
 		}
-		time.Sleep(pause)
+		time.Sleep(min(time.Millisecond+time.Since(began)/4, 50*time.Millisecond))
 	}
 }
 
 func (l podLink) setSysctl(family, name, value string) error {
-	return os.WriteFile(filepath.Join(sysctlDir(family, l.InPod.Name), name), []byte(value), 0)
+	return kernelfile.Write(filepath.Join(sysctlDir(family, l.InPod.Name), name), value)
 }
 
 // setPolicy comes before the link goes up. A pod's spec cannot set these, and a move resets them.
@@ -80,26 +79,21 @@ func (l podLink) setPolicy() error {
 	return nil
 }
 
-func (l podLink) awaitCarrier(ctx context.Context) error {
-	if l.HeldDown || len(l.Addresses) == 0 {
-		return nil
+func (l podLink) canSolicit() (bool, error) {
+	current, err := l.netlink.LinkByIndex(l.index())
+	if err != nil || current.Attrs().RawFlags&unix.IFF_RUNNING == 0 {
+		return false, err
 	}
-	return await(ctx, "it has no carrier: check the NIC's link", func() (bool, error) {
-		current, err := netlink.LinkByIndex(l.index())
-		if err != nil || current.Attrs().RawFlags&unix.IFF_RUNNING == 0 {
-			return false, err
-		}
-		if !slices.ContainsFunc(l.Addresses, func(a Address) bool { return a.Prefix.Addr().Is6() }) {
-			return true, nil
-		}
-		// A neighbour solicitation is sent from the link-local address.
-		usable, err := l.usableAddresses()
-		return slices.ContainsFunc(usable, func(p netip.Prefix) bool { return p.Addr().IsLinkLocalUnicast() }), err
-	})
+	if !slices.ContainsFunc(l.Addresses, func(a Address) bool { return a.Prefix.Addr().Is6() }) {
+		return true, nil
+	}
+	// A neighbour solicitation is sent from the link-local address.
+	usable, err := l.usableAddresses()
+	return slices.ContainsFunc(usable, func(p netip.Prefix) bool { return p.Addr().IsLinkLocalUnicast() }), err
 }
 
 func (l podLink) usableAddresses() ([]netip.Prefix, error) {
-	all, err := dump.Whole(func() ([]netlink.Addr, error) { return netlink.AddrList(l.device, netlink.FAMILY_ALL) })
+	all, err := dump.Whole(func() ([]netlink.Addr, error) { return l.netlink.AddrList(l.device, netlink.FAMILY_ALL) })
 	var usable []netip.Prefix
 	for _, address := range all {
 		if prefix, ok := netipx.FromStdIPNet(address.IPNet); ok && address.Flags&unix.IFA_F_TENTATIVE == 0 {
@@ -112,36 +106,44 @@ func (l podLink) usableAddresses() ([]netip.Prefix, error) {
 // solicit has the kernel ask who has an address, in the link's own way: ARP on
 // Ethernet or IPoIB, or neighbour discovery.
 func (l podLink) solicit(address netip.Addr) error {
-	return netlink.NeighSet(&netlink.Neigh{LinkIndex: l.index(), IP: address.AsSlice(), Flags: netlink.NTF_USE})
+	return l.netlink.NeighSet(&netlink.Neigh{LinkIndex: l.index(), IP: address.AsSlice(), Flags: netlink.NTF_USE})
 }
 
 func (l podLink) forget(address netip.Addr) error {
-	if err := netlink.NeighDel(&netlink.Neigh{LinkIndex: l.index(), IP: address.AsSlice()}); !errors.Is(err, unix.ENOENT) {
+	if err := l.netlink.NeighDel(&netlink.Neigh{LinkIndex: l.index(), IP: address.AsSlice()}); !errors.Is(err, unix.ENOENT) {
 		return err
 	}
 	return nil
 }
 
-func (l podLink) probe(context.Context) error {
+// probe asks once whether the link's addresses are in use. It returns false until the link can.
+func (l podLink) probe() (bool, error) {
+	if l.HeldDown || len(l.Addresses) == 0 || !l.probed.IsZero() {
+		return true, nil
+	}
+	if able, err := l.canSolicit(); !able {
+		return false, err
+	}
 	for _, address := range l.Addresses {
 		if err := l.solicit(address.Prefix.Addr()); err != nil {
-			return fmt.Errorf("ask whether %s is in use: %w", address.Prefix.Addr(), err)
+			return false, fmt.Errorf("ask whether %s is in use: %w", address.Prefix.Addr(), err)
 		}
 	}
 	l.probed = time.Now()
-	return nil
+	return true, nil
 }
 
 func (l podLink) checkProbe(context.Context) error {
-	if len(l.Addresses) == 0 {
+	if l.probed.IsZero() {
 		return nil
 	}
 	time.Sleep(time.Until(l.probed.Add(probeTime)))
-	neighbours, err := dump.Whole(func() ([]netlink.Neigh, error) { return netlink.NeighList(l.index(), netlink.FAMILY_ALL) })
+	neighbours, err := dump.Whole(func() ([]netlink.Neigh, error) { return l.netlink.NeighList(l.index(), netlink.FAMILY_ALL) })
 	for _, address := range l.Addresses {
 		own := address.Prefix.Addr()
 		for _, n := range neighbours {
-			if n.IP.Equal(own.AsSlice()) && n.State&netlink.NUD_REACHABLE != 0 {
+			// An answer may have gone stale while another link waited for its carrier.
+			if n.IP.Equal(own.AsSlice()) && n.State&(netlink.NUD_REACHABLE|netlink.NUD_STALE) != 0 {
 				return fmt.Errorf("%s is already in use by %s: add it to the RDMANetwork's exclude, and recreate the pod", own, n.HardwareAddr)
 			}
 		}
@@ -152,7 +154,7 @@ func (l podLink) checkProbe(context.Context) error {
 
 func (l podLink) assign(context.Context) error {
 	for _, address := range l.Addresses {
-		if err := netlink.AddrReplace(l.device, &netlink.Addr{IPNet: netipx.PrefixIPNet(address.Prefix)}); err != nil {
+		if err := l.netlink.AddrReplace(l.device, &netlink.Addr{IPNet: netipx.PrefixIPNet(address.Prefix)}); err != nil {
 			return fmt.Errorf("add %s: %w", address.Prefix, err)
 		}
 	}
@@ -191,11 +193,11 @@ func (l podLink) learnAdvertised(ctx context.Context) error {
 	if err := l.setSysctl("ipv6", "accept_ra_defrtr", "0"); err != nil {
 		return err
 	}
-	routes, err := dump.Whole(func() ([]netlink.Route, error) { return netlink.RouteList(l.device, netlink.FAMILY_V6) })
+	routes, err := dump.Whole(func() ([]netlink.Route, error) { return l.netlink.RouteList(l.device, netlink.FAMILY_V6) })
 	for _, route := range routes {
 		if route.Gw != nil && route.Protocol == unix.RTPROT_RA && isDefault(route.Dst) {
 			address.Gateway, _ = netipx.FromStdIP(route.Gw)
-			err = errors.Join(err, netlink.RouteDel(&route))
+			err = errors.Join(err, l.netlink.RouteDel(&route))
 		}
 	}
 	l.InPod.Addresses = []Address{address}
@@ -221,7 +223,7 @@ func (l podLink) announce(ctx context.Context) error {
 
 // hostAddresses returns a link's addresses on the host, each with its subnet's gateway and routes.
 func hostAddresses(link netlink.Link) ([]Address, error) {
-	usable, err := podLink{device: link}.usableAddresses()
+	usable, err := podLink{device: link, netlink: &netlink.Handle{}}.usableAddresses()
 	if err != nil {
 		return nil, err
 	}

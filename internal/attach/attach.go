@@ -21,7 +21,8 @@ func Attach(ctx context.Context, namespace *Namespace, links []Link, locate Loca
 	if err != nil {
 		return err
 	}
-	var fresh []*Link
+	var arrived arrivals
+	defer arrived.close()
 	for i := range links {
 		link := &links[i]
 		inPod := link.findIn(present)
@@ -29,17 +30,20 @@ func Attach(ctx context.Context, namespace *Namespace, links []Link, locate Loca
 			continue
 		}
 		// A pod that may administer its network can have deleted the link.
-		link.InPod.Index, fresh = 0, append(fresh, link)
+		link.InPod.Index = 0
 		if inPod == nil {
 			if err := link.bringInto(namespace, links, locate); err != nil {
 				return fmt.Errorf("attach %s of %s: %w", link.HostName, link.Function, err)
 			}
 		}
+		if err := namespace.enter(func(ns.NetNS) error { return arrived.add(link) }); err != nil {
+			return link.failure(err)
+		}
 	}
-	if len(fresh) == 0 {
+	if len(arrived.links) == 0 {
 		return nil
 	}
-	return namespace.enter(func(ns.NetNS) error { return configure(ctx, fresh) })
+	return namespace.enter(func(ns.NetNS) error { return arrived.finish(ctx) })
 }
 
 func (l *Link) bringInto(namespace *Namespace, all []Link, locate Locator) error {
@@ -70,65 +74,6 @@ func (l *Link) bringInto(namespace *Namespace, all []Link, locate Locator) error
 		}
 	}
 	return createOn(l.HostName)
-}
-
-// configure runs in the pod's namespace. Each step is taken for all links before
-// the next, so that they wait for the kernel and the network together.
-func configure(ctx context.Context, links []*Link) error {
-	present, err := listLinks()
-	if err != nil {
-		return err
-	}
-	var all []podLink
-	for _, link := range links {
-		found := link.findIn(present)
-		if found == nil {
-			return fmt.Errorf("%s has not arrived in the pod", link.InPod.Name)
-		}
-		all = append(all, podLink{link, found})
-	}
-	for _, step := range []func(podLink, context.Context) error{
-		podLink.setUp, podLink.awaitCarrier, podLink.probe, podLink.checkProbe, podLink.assign, podLink.learn, podLink.route, podLink.announce,
-	} {
-		for _, link := range all {
-			if err := step(link, ctx); err != nil {
-				return fmt.Errorf("set up %s in the pod: %w", link.InPod.Name, err)
-			}
-		}
-	}
-	for _, link := range all {
-		link.InPod.Index, link.InPod.MAC = link.index(), link.device.Attrs().HardwareAddr.String()
-	}
-	return nil
-}
-
-// podLink is a link that has arrived in its pod.
-type podLink struct {
-	*Link
-
-	device netlink.Link
-}
-
-func (l podLink) index() int {
-	return l.device.Attrs().Index
-}
-
-func (l podLink) setUp(context.Context) error {
-	attrs := l.device.Attrs()
-	if attrs.Name != l.InPod.Name {
-		if err := netlink.LinkSetName(l.device, l.InPod.Name); err != nil {
-			return err
-		}
-	}
-	if l.MTU != 0 && l.MTU != attrs.MTU {
-		if err := netlink.LinkSetMTU(l.device, l.MTU); err != nil {
-			return fmt.Errorf("set the MTU to %d: %w", l.MTU, err)
-		}
-	}
-	if err := l.setPolicy(); err != nil {
-		return err
-	}
-	return netlink.LinkSetUp(l.device)
 }
 
 // move changes a link's namespace and name in one request, so that it never

@@ -5,6 +5,7 @@ package attach
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 
 	"github.com/vishvananda/netlink"
@@ -12,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// temporaryName is what a child is created as. Some kernels want the name to be
-// free on the host too, and hosts do have interfaces called rdma0.
+// temporaryName is what a child is created as if its own is refused. Some kernels want
+// that to be free on the host too, and hosts do have interfaces called rdma0.
 func (l *Link) temporaryName() string {
 	sum := sha256.Sum256([]byte(l.InPod.Name))
 	return "ry" + hex.EncodeToString(sum[:6])
@@ -21,8 +22,16 @@ func (l *Link) temporaryName() string {
 
 // createChild creates the link in the pod's namespace, on a parent in the calling thread's.
 func (l *Link) createChild(parent netlink.Link, namespace *Namespace) error {
+	err := l.createChildAs(l.InPod.Name, parent, namespace)
+	if errors.Is(err, unix.EEXIST) {
+		return l.createChildAs(l.temporaryName(), parent, namespace)
+	}
+	return err
+}
+
+func (l *Link) createChildAs(name string, parent netlink.Link, namespace *Namespace) error {
 	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.ParentIndex = l.temporaryName(), parent.Attrs().Index
+	attrs.Name, attrs.ParentIndex = name, parent.Attrs().Index
 	attrs.Namespace = netlink.NsFd(namespace.netns.Fd())
 	switch l.Kind {
 	case IPVlan:

@@ -4,6 +4,7 @@ package attach
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/netip"
@@ -15,6 +16,9 @@ import (
 	"github.com/containernetworking/plugins/pkg/ns"
 	"golang.org/x/sys/unix"
 )
+
+// largestGIDTable is rxe's. It ends the search in a table whose every read fails.
+const largestGIDTable = 1024
 
 // mountDetached mounts a file system at no path, and returns its root. It is
 // unmounted when that is closed.
@@ -48,18 +52,21 @@ func (n *Namespace) Sysfs() (root *os.Root, err error) {
 // in the background, at the first free index, and only logs a full table.
 func AwaitGID(ctx context.Context, sysfs fs.FS, device string, port int, address netip.Addr) (index int, err error) {
 	dir := path.Join("class/infiniband", device, "ports", strconv.Itoa(port))
-	read := func(elements ...string) string {
-		// An unused entry fails to read, or reads as zeros.
-		text, _ := fs.ReadFile(sysfs, path.Join(dir, path.Join(elements...)))
-		return strings.TrimSpace(string(text))
+	read := func(table string, index int) (string, error) {
+		text, err := fs.ReadFile(sysfs, path.Join(dir, table, strconv.Itoa(index)))
+		return strings.TrimSpace(string(text)), err
 	}
 	err = await(ctx, fmt.Sprintf("%s has no RoCE v2 GID for %s: its GID table may be full, so lower shares or remove addresses", device, address), func() (bool, error) {
 		for index = 0; ; index++ {
-			entry := strconv.Itoa(index)
-			if _, err := fs.Stat(sysfs, path.Join(dir, "gids", entry)); err != nil {
-				return false, nil //nolint:nilerr // This is the table's end.
+			// An unused entry fails to read, or reads as zeros.
+			text, err := read("gids", index)
+			if errors.Is(err, fs.ErrNotExist) || index == largestGIDTable {
+				return false, nil
 			}
-			if gid, _ := netip.ParseAddr(read("gids", entry)); gid.Unmap() == address && read("gid_attrs/types", entry) == "RoCE v2" {
+			if gid, _ := netip.ParseAddr(text); gid.Unmap() != address {
+				continue
+			}
+			if kind, _ := read("gid_attrs/types", index); kind == "RoCE v2" {
 				return true, nil
 			}
 		}

@@ -54,17 +54,17 @@ func (l podLink) route(context.Context) error {
 	table := firstTable + l.index()
 	for _, address := range l.InPod.Addresses {
 		for _, route := range l.routesOf(address, table) {
-			if err := netlink.RouteReplace(&route); err != nil {
+			if err := l.netlink.RouteReplace(&route); err != nil {
 				return fmt.Errorf("add the route to %s: %w", route.Dst, err)
 			}
 		}
 		own := address.Prefix.Addr()
 		for _, rule := range append(sourceRules(own, table), newRule(own, priorityLocal, unix.RT_TABLE_LOCAL)) {
-			if err := ignoring(netlink.RuleAdd(rule), unix.EEXIST); err != nil {
+			if err := ignoring(l.netlink.RuleAdd(rule), unix.EEXIST); err != nil {
 				return fmt.Errorf("add the rules for %s: %w", own, err)
 			}
 		}
-		if err := ignoring(netlink.RuleDel(newRule(own, 0, unix.RT_TABLE_LOCAL)), unix.ENOENT); err != nil {
+		if err := ignoring(l.netlink.RuleDel(newRule(own, 0, unix.RT_TABLE_LOCAL)), unix.ENOENT); err != nil {
 			return fmt.Errorf("move the rule for the local table: %w", err)
 		}
 	}

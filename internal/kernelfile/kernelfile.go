@@ -1,10 +1,11 @@
 //go:build linux
 
-// Package kernelfile reads the small files of sysfs and procfs, of which a pod's start
-// reads hundreds. It takes half the system calls of os.ReadFile, which also tries to poll them.
+// Package kernelfile reads and writes the small files of sysfs and procfs, of which a pod's start
+// touches hundreds. It takes half the system calls of os.ReadFile, which also tries to poll them.
 package kernelfile
 
 import (
+	"cmp"
 	"io/fs"
 
 	"golang.org/x/sys/unix"
@@ -34,4 +35,17 @@ func ReadAt(dir int, path string) ([]byte, error) {
 			return data, nil
 		}
 	}
+}
+
+// Write sets a file that exists.
+func Write(path, value string) error {
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_TRUNC|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, err = unix.Write(fd, []byte(value))
+		err = cmp.Or(err, unix.Close(fd))
+	}
+	if err != nil {
+		return &fs.PathError{Op: "write", Path: path, Err: err}
+	}
+	return nil
 }

@@ -15,7 +15,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
+
+	"railyard.dev/railyard/internal/kernelfile"
 )
 
 // Port is one port of an RDMA device, and where to read it.
@@ -117,15 +118,9 @@ func (p Port) readAll(dir string, found func(file string, value uint64)) {
 	}
 	defer parent.Close()
 	files, _ := parent.Readdirnames(-1)
-	var buffer [32]byte
 	for _, file := range files {
-		fd, err := unix.Openat(int(parent.Fd()), file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			continue
-		}
-		n, _ := unix.Read(fd, buffer[:])
-		_ = unix.Close(fd)
-		if value, err := strconv.ParseUint(string(bytes.TrimSpace(buffer[:max(n, 0)])), 10, 64); err == nil {
+		text, _ := kernelfile.ReadAt(int(parent.Fd()), file)
+		if value, err := strconv.ParseUint(string(bytes.TrimSpace(text)), 10, 64); err == nil {
 			found(file, value)
 		}
 	}

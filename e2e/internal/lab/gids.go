@@ -54,9 +54,12 @@ func addressChanges() (<-chan struct{}, error) {
 	}
 	changes := make(chan struct{}, 1)
 	go func() {
-		// An overflow, which is an error, is a change too.
-		for ignored := make([]byte, 1); ; {
-			_, _ = unix.Read(socket, ignored)
+		const scopeOffset = unix.SizeofNlMsghdr + 3
+		for header := make([]byte, scopeOffset+1); ; {
+			// An overflow, which is an error, is a change too.
+			if _, err := unix.Read(socket, header); err == nil && header[scopeOffset] != unix.RT_SCOPE_UNIVERSE {
+				continue
+			}
 			select {
 			case changes <- struct{}{}:
 			default:
@@ -100,15 +103,17 @@ func podAddresses() map[int][]netip.Addr {
 // writeGIDs gives each address a RoCE v1 and a v2 entry after the host's four, and clears those left over.
 func writeGIDs(f *machine.Function, addresses []netip.Addr, before int) {
 	const hostEntries = 4
-	for index := 1; index < hostEntries+2*max(before, len(addresses)); index++ {
+	port, first := filepath.Join(SysfsDir, f.PortDir()), hostEntries
+	if _, err := os.Stat(filepath.Join(port, "gid_attrs/types")); err != nil {
+		first, _ = 1, os.MkdirAll(filepath.Join(port, "gid_attrs/types"), 0o755)
+	}
+	for index := first; index < hostEntries+2*max(before, len(addresses)); index++ {
 		gid := netip.IPv6Unspecified()
 		if i := (index - hostEntries) / 2; index >= hostEntries && i < len(addresses) {
 			gid = netip.AddrFrom16(addresses[i].As16())
 		}
 		for dir, value := range map[string]string{"gids": gid.StringExpanded(), "gid_attrs/types": []string{"IB/RoCE v1", "RoCE v2"}[index%2]} {
-			dir = filepath.Join(SysfsDir, f.PortDir(), dir)
-			_ = os.MkdirAll(dir, 0o755)
-			if err := os.WriteFile(filepath.Join(dir, strconv.Itoa(index)), []byte(value+"\n"), 0o644); err != nil {
+			if err := os.WriteFile(filepath.Join(port, dir, strconv.Itoa(index)), []byte(value+"\n"), 0o644); err != nil {
 				log.Print(err)
 			}
 		}
