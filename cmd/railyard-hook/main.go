@@ -6,6 +6,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
@@ -16,23 +17,28 @@ import (
 func main() {
 	dir := flag.String("dir", "", "the plugin's directory")
 	var request hook.Request
-	flag.StringVar(&request.ClaimUID, "claim", "", "the claim's UID")
+	flag.StringVar(&request.ClaimUID, "claim", "", "the claim's UID; without one, only the image's settings are merged")
 	flag.StringVar(&request.Nodes, "nodes", "", "the digest of the device nodes in the container's CDI spec")
-	settings := flag.String("merge-into", "", "only add the image's own settings to the files in this directory")
 	flag.Parse()
-	if *settings != "" {
-		// The container can run without them.
-		if err := hook.MergeImageFiles(*settings, os.Stdin); err != nil {
-			fmt.Fprintln(os.Stderr, "railyard:", err)
-		}
-		return
-	}
-
-	ctx, cancel := context.WithTimeout(context.Background(), hook.Patience)
-	err := hook.Run(ctx, hook.Dir(*dir), request, os.Stdin)
-	cancel()
-	if err != nil {
+	if err := run(hook.Dir(*dir), request); err != nil {
 		fmt.Fprintln(os.Stderr, "railyard:", err)
 		os.Exit(1)
 	}
+}
+
+func run(dir hook.Dir, request hook.Request) error {
+	var container hook.Container
+	if err := json.NewDecoder(os.Stdin).Decode(&container); err != nil {
+		return fmt.Errorf("read the container's state: %w", err)
+	}
+	// The container can run without them.
+	if err := hook.MergeImageFiles(dir, container); err != nil {
+		fmt.Fprintln(os.Stderr, "railyard:", err)
+	}
+	if request.ClaimUID == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), hook.Patience)
+	defer cancel()
+	return hook.Run(ctx, dir, request, container)
 }

@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/internal/hook"
 	"railyard.dev/railyard/internal/podinfo"
 	"railyard.dev/railyard/internal/prepare"
 	"railyard.dev/railyard/internal/store"
@@ -30,7 +31,8 @@ import (
 // Outfitter keeps a directory of files for each container that holds a claim.
 type Outfitter struct {
 	// Dir, Hook and Check are paths on the host.
-	Dir, Hook, Check string
+	Dir         hook.Dir
+	Hook, Check string
 	// LockedMemory is the limit in bytes, or zero to leave it.
 	LockedMemory uint64
 	Record       func(context.Context, types.UID) (*prepare.Record, error)
@@ -56,12 +58,12 @@ type selection struct {
 const (
 	selectionFile = "selection.json"
 	infoDir       = "info"
-	settingsDir   = "settings"
+	settingsDir   = hook.SettingsDir
 	memlock       = "RLIMIT_MEMLOCK"
 )
 
 func (o *Outfitter) path(container string, elements ...string) string {
-	return filepath.Join(o.Dir, filepath.Base("/"+container), filepath.Join(elements...))
+	return filepath.Join(o.Dir.Containers(), filepath.Base("/"+container), filepath.Join(elements...))
 }
 
 // load leaves out the claims of other namespaces, which only a forged variable can name.
@@ -111,9 +113,10 @@ func (o *Outfitter) Adjust(ctx context.Context, pod *api.PodSandbox, container *
 			adjustment.AddMount(&api.Mount{Source: mount.HostPath, Destination: target, Type: "bind", Options: []string{"bind", "ro", "nosuid", "nodev"}})
 		}
 	}
-	if len(settings.Files) > 0 {
+	// A claim's own hook merges the files too, and each hook costs a process.
+	if len(settings.Files) > 0 && !held.hooked {
 		adjustment.AddHooks(&api.Hooks{CreateRuntime: []*api.Hook{{
-			Path: o.Hook, Args: []string{filepath.Base(o.Hook), "--merge-into", o.path(id, settingsDir)}, Timeout: api.Int(30),
+			Path: o.Hook, Args: []string{filepath.Base(o.Hook), "--dir", string(o.Dir)}, Timeout: api.Int(30),
 		}}})
 	}
 	// A second plugin that set the limit would fail the container.
@@ -176,7 +179,7 @@ func (o *Outfitter) Remove(id string) error {
 
 // Sweep deletes the files of containers none of whose claims is prepared. NRI does not repeat a missed event.
 func (o *Outfitter) Sweep(ctx context.Context) error {
-	entries, err := os.ReadDir(o.Dir)
+	entries, err := os.ReadDir(o.Dir.Containers())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -190,11 +193,12 @@ func (o *Outfitter) Sweep(ctx context.Context) error {
 }
 
 // RemoveUnfinished deletes what an earlier plugin was writing when it was killed. No container has been given that.
-func (o *Outfitter) RemoveUnfinished() (err error) {
-	entries, _ := os.ReadDir(o.Dir)
+func RemoveUnfinished(dir hook.Dir) (err error) {
+	entries, _ := os.ReadDir(dir.Containers())
 	for _, entry := range entries {
-		if _, statErr := os.Stat(o.path(entry.Name(), selectionFile)); errors.Is(statErr, fs.ErrNotExist) {
-			err = errors.Join(err, o.Remove(entry.Name()))
+		path := filepath.Join(dir.Containers(), entry.Name())
+		if _, statErr := os.Stat(filepath.Join(path, selectionFile)); errors.Is(statErr, fs.ErrNotExist) {
+			err = errors.Join(err, os.RemoveAll(path))
 		}
 	}
 	return err

@@ -18,9 +18,12 @@ import (
 type holding struct {
 	gpus []podinfo.GPU
 	nics []tuning.NIC
+	// hooked says that the hook runs for one of the claims.
+	hooked bool
 }
 
 func (h *holding) add(record *prepare.Record, device prepare.Device, hostNetwork bool) {
+	h.hooked = h.hooked || record.Hooked()
 	var addresses []string
 	for i, member := range device.Members {
 		address := string(member.Function.Address)

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"syscall"
@@ -24,8 +23,8 @@ const Patience = 90 * time.Second
 
 const retryInterval = 200 * time.Millisecond
 
-// containerState is what an OCI runtime writes to a hook's standard input.
-type containerState struct {
+// Container is the state that an OCI runtime writes to a hook's standard input.
+type Container struct {
 	ID          string `json:"id"`
 	Bundle      string `json:"bundle"`
 	PID         int    `json:"pid"`
@@ -38,20 +37,16 @@ type containerState struct {
 }
 
 // Run returns nil only if the claim's links are in the network namespace of
-// the container whose OCI state it reads, and the container has the right device nodes.
-func Run(ctx context.Context, dir Dir, request Request, ociState io.Reader) error {
-	var state containerState
-	if err := json.NewDecoder(ociState).Decode(&state); err != nil {
-		return fmt.Errorf("read the container's state: %w", err)
-	}
-	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", state.PID))
+// the container, and that has the right device nodes.
+func Run(ctx context.Context, dir Dir, request Request, container Container) error {
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", container.PID))
 	if err != nil {
 		return fmt.Errorf("open the container's network namespace: %w", err)
 	}
 	defer namespace.Close()
 
-	a := state.Annotations
-	request.Container = state.ID
+	a := container.Annotations
+	request.Container = container.ID
 	request.Pod = Pod{UID: cmp.Or(a.ContainerdUID, a.CRIOUID), Name: cmp.Or(a.ContainerdName, a.CRIOName)}
 	for {
 		answer, err := ask(ctx, dir, request, namespace)

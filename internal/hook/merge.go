@@ -4,6 +4,7 @@ package hook
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -15,10 +16,18 @@ import (
 
 const maxImageFile = 64 << 10
 
-// MergeImageFiles adds to each file under dir the image's file of the same path,
-// which it is about to hide. Where both set a name, the image's line is kept.
-func MergeImageFiles(dir string, ociState io.Reader) error {
-	image, err := openImage(ociState)
+// MergeImageFiles adds to each of a container's settings files the image's file of the same path,
+// which it is about to hide. Where both set a name, the image's line is kept. Of the
+// container's hooks, only the first does anything.
+func MergeImageFiles(plugin Dir, container Container) error {
+	dir := filepath.Join(plugin.Containers(), filepath.Base("/"+container.ID), SettingsDir)
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err := os.Mkdir(dir+".merged", 0o700); errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	image, err := openImage(container.Bundle)
 	if err != nil {
 		return fmt.Errorf("open the container's root: %w", err)
 	}
@@ -37,17 +46,13 @@ func MergeImageFiles(dir string, ociState io.Reader) error {
 	})
 }
 
-func openImage(ociState io.Reader) (*os.Root, error) {
-	var state containerState
+func openImage(bundle string) (*os.Root, error) {
 	var spec struct {
 		Root struct {
 			Path string `json:"path"`
 		} `json:"root"`
 	}
-	if err := json.NewDecoder(ociState).Decode(&state); err != nil {
-		return nil, err
-	}
-	text, err := os.ReadFile(filepath.Join(state.Bundle, "config.json"))
+	text, err := os.ReadFile(filepath.Join(bundle, "config.json"))
 	if err == nil {
 		err = json.Unmarshal(text, &spec)
 	}
@@ -55,7 +60,7 @@ func openImage(ociState io.Reader) (*os.Root, error) {
 		return nil, err
 	}
 	if !filepath.IsAbs(spec.Root.Path) {
-		spec.Root.Path = filepath.Join(state.Bundle, spec.Root.Path)
+		spec.Root.Path = filepath.Join(bundle, spec.Root.Path)
 	}
 	return os.OpenRoot(spec.Root.Path)
 }

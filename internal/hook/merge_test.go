@@ -3,11 +3,9 @@
 package hook_test
 
 import (
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 	"testing/fstest"
@@ -18,17 +16,22 @@ import (
 
 func TestTheImagesOwnLinesAreKeptAndItsLinksLeadNowhere(t *testing.T) {
 	dir := t.TempDir()
+	const ours = "containers/id/settings/"
 	file := func(text string) *fstest.MapFile { return &fstest.MapFile{Data: []byte(text)} }
 	testenv.Check(t, os.CopyFS(dir, fstest.MapFS{
 		"secret": file("the host's"), "config.json": file(`{"root": {"path": "rootfs"}}`),
-		"ours/etc/a": file("A=ours\nB=ours\n"), "rootfs/etc/a": file("A=image\r\n[Grace]\r\nB=grace"),
-		"ours/etc/link": file("A=ours\n"), "rootfs/etc/link": {Data: []byte("../../secret"), Mode: fs.ModeSymlink},
-		"ours/etc/pipe": file("A=ours\n"), "ours/etc/absent": file("A=ours\n"),
+		ours + "etc/a": file("A=ours\nB=ours\n"), "rootfs/etc/a": file("A=image\r\n[Grace]\r\nB=grace"),
+		ours + "etc/link": file("A=ours\n"), "rootfs/etc/link": {Data: []byte("../../secret"), Mode: fs.ModeSymlink},
+		ours + "etc/pipe": file("A=ours\n"), ours + "etc/absent": file("A=ours\n"),
 	}))
 	testenv.Check(t, syscall.Mkfifo(filepath.Join(dir, "rootfs/etc/pipe"), 0o600))
-	testenv.Check(t, hook.MergeImageFiles(filepath.Join(dir, "ours"), strings.NewReader(fmt.Sprintf(`{"bundle": %q}`, dir))))
+	// Each claim has a hook.
+	for range 2 {
+		testenv.Check(t, hook.MergeImageFiles(hook.Dir(dir), hook.Container{ID: "id", Bundle: dir}))
+	}
+	testenv.Check(t, hook.MergeImageFiles(hook.Dir(dir), hook.Container{ID: "made without NRI"}))
 	for name, want := range map[string]string{"a": "B=ours\nA=image\r\n[Grace]\r\nB=grace", "link": "A=ours\n", "pipe": "A=ours\n", "absent": "A=ours\n"} {
-		got, err := os.ReadFile(filepath.Join(dir, "ours/etc", name))
+		got, err := os.ReadFile(filepath.Join(dir, ours+"etc", name))
 		testenv.Check(t, err)
 		testenv.Equal(t, name, want, string(got))
 	}

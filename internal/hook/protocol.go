@@ -33,6 +33,12 @@ func (d Dir) Records() string { return filepath.Join(string(d), "claims") }
 // Record is the file of one claim's record.
 func (d Dir) Record(claimUID string) string { return filepath.Join(d.Records(), claimUID+".json") }
 
+// Containers has a directory for each container that holds a claim.
+func (d Dir) Containers() string { return filepath.Join(string(d), "containers") }
+
+// SettingsDir is the part of a container's directory that is mounted over the image's files.
+const SettingsDir = "settings"
+
 // Pod identifies a pod. Its fields are empty if the runtime does not say.
 type Pod struct {
 	UID  string `json:"uid"`

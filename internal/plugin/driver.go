@@ -154,7 +154,9 @@ func (d *driver) attach(ctx context.Context, request hook.Request, namespace *os
 	if err != nil {
 		return err
 	}
-	d.status.changed(record)
+	if !request.HeadStart {
+		d.status.changed(record)
+	}
 	if request.Container == "" {
 		return nil
 	}

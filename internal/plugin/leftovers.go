@@ -12,14 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"railyard.dev/railyard/api/v1alpha1"
-	"railyard.dev/railyard/internal/container"
 )
 
 // removeLeftovers deletes the temporary files of writes that an earlier plugin was killed in.
-func removeLeftovers(options Options) error {
-	dir, err := string(options.dir()), (&container.Outfitter{Dir: options.containersDir()}).RemoveUnfinished()
+func removeLeftovers(options Options) (err error) {
 	for _, pattern := range []string{".*.json*", "claims/.*.json*", "claims/*.new", "bin/.railyard-*"} {
-		paths, _ := filepath.Glob(filepath.Join(dir, pattern))
+		paths, _ := filepath.Glob(filepath.Join(string(options.dir()), pattern))
 		for _, path := range paths {
 			err = errors.Join(err, os.Remove(path))
 		}

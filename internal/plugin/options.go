@@ -54,10 +54,6 @@ func (o Options) registryDir() string {
 	return filepath.Join(o.KubeletDir, "plugins_registry")
 }
 
-func (o Options) containersDir() string {
-	return filepath.Join(string(o.dir()), "containers")
-}
-
 func (o Options) validate() error {
 	switch {
 	case o.NodeName == "":

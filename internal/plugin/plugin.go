@@ -131,7 +131,7 @@ func (p *plugin) lead(ctx context.Context, leading *lead.Lead) error {
 // open reads and writes the plugin's directory, which only the leader may do.
 func (p *plugin) open(ctx context.Context) (err error) {
 	d, publisher := p.driver, p.driver.publisher
-	if err := removeLeftovers(p.options); err != nil {
+	if err := errors.Join(removeLeftovers(p.options), container.RemoveUnfinished(p.options.dir())); err != nil {
 		klog.FromContext(ctx).Error(err, "Could not remove an earlier plugin's temporary files")
 	}
 	publisher.memory = loadMemory(ctx, string(p.options.dir()))
@@ -151,7 +151,7 @@ func (p *plugin) open(ctx context.Context) (err error) {
 }
 
 func newOutfitter(options Options) (outfitter *container.Outfitter, err error) {
-	outfitter = &container.Outfitter{Dir: options.containersDir()}
+	outfitter = &container.Outfitter{Dir: options.dir()}
 	if outfitter.LockedMemory, err = parseLockedMemory(options.LockedMemory); err != nil {
 		return nil, err
 	}

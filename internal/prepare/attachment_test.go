@@ -4,11 +4,11 @@ package prepare_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
 	"path"
-	"strings"
 	"testing"
 	"time"
 
@@ -139,7 +139,7 @@ func TestABondedNICsChildIsOnTheBond(t *testing.T) {
 }
 
 // startContainer returns the OCI state of a process in a namespace.
-func startContainer(t *testing.T, namespace *os.File) string {
+func startContainer(t *testing.T, namespace *os.File) (container hook.Container) {
 	t.Helper()
 	process := exec.Command("sleep", "60")
 	testenv.Inside(t, namespace, func() { testenv.Check(t, process.Start()) })
@@ -147,7 +147,9 @@ func startContainer(t *testing.T, namespace *os.File) string {
 		testenv.Check(t, process.Process.Kill())
 		_ = process.Wait()
 	})
-	return fmt.Sprintf(`{"pid": %d, "annotations": {"io.kubernetes.pod.uid": "uid", "io.kubernetes.pod.name": "trainer"}}`, process.Process.Pid)
+	state := fmt.Sprintf(`{"pid": %d, "annotations": {"io.kubernetes.pod.uid": "uid", "io.kubernetes.pod.name": "trainer"}}`, process.Process.Pid)
+	testenv.Check(t, json.Unmarshal([]byte(state), &container))
+	return container
 }
 
 func TestTheHookFailsClosedAndWaitsOutARestart(t *testing.T) {
@@ -155,10 +157,10 @@ func TestTheHookFailsClosedAndWaitsOutARestart(t *testing.T) {
 	nodes := n.prepare(claim("a", n.pair("VF", "ens0"))).Nodes
 	pod := testenv.NewNetns(t)
 	ours, another := startContainer(t, pod), startContainer(t, testenv.NewNetns(t))
-	runHook := func(claimUID, state string, patience time.Duration) error {
+	runHook := func(claimUID string, container hook.Container, patience time.Duration) error {
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		defer cancel()
-		return hook.Run(ctx, n.options.Dir, hook.Request{ClaimUID: claimUID, Nodes: nodes}, strings.NewReader(state))
+		return hook.Run(ctx, n.options.Dir, hook.Request{ClaimUID: claimUID, Nodes: nodes}, container)
 	}
 	testenv.Fails(t, runHook("a", ours, 0), "plugin does not answer", "railyard-plugin pod")
 

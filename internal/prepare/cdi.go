@@ -81,6 +81,11 @@ func (r *Record) digestNodes() {
 	r.Nodes = hex.EncodeToString(digest.Sum(nil)[:6])
 }
 
+// Hooked reports whether the hook runs for the claim's containers.
+func (r *Record) Hooked() bool {
+	return r.exclusive() || slices.ContainsFunc(r.Devices, Device.needsHostNetwork)
+}
+
 // cdiSpec has a device per allocation result, so that a container gets the nodes
 // of its own requests only. The hook is the spec's, and so runs once per container.
 func (p *Preparer) cdiSpec(record *Record) *cdispec.Spec {
@@ -99,7 +104,7 @@ func (p *Preparer) cdiSpec(record *Record) *cdispec.Spec {
 		entry.ContainerEdits.Env = []string{markerPrefix + strings.ReplaceAll(entry.Name, "-", "_") + "=" + entry.Name}
 		spec.Devices = append(spec.Devices, entry)
 	}
-	if record.exclusive() || slices.ContainsFunc(record.Devices, Device.needsHostNetwork) {
+	if record.Hooked() {
 		spec.ContainerEdits.Hooks = []*cdispec.Hook{{
 			HookName: cdi.CreateRuntimeHook,
 			Path:     p.options.HookPath,
