@@ -53,6 +53,7 @@ func (p pod) links(t *testing.T) (names []string) {
 func (p pod) attach(t *testing.T, links ...attach.Link) []attach.Link {
 	t.Helper()
 	testenv.Check(t, attach.Inspect(links))
+	attach.SaveSysctls(links)
 	testenv.Check(t, attach.ChooseNames(p.namespace, links))
 	testenv.Check(t, attach.Attach(t.Context(), p.namespace, links, nowhere))
 	return stored(t, links)
@@ -175,6 +176,7 @@ func TestAttachAndDetachMayFollowACrashInEachOther(t *testing.T) {
 	p := newPod(t)
 	links := []attach.Link{moved("ens0", "rdma0"), child("ens1", "rdma1"), moved("ens2", "rdma2")}
 	testenv.Check(t, attach.Inspect(links))
+	attach.SaveSysctls(links)
 	testenv.Check(t, attach.ChooseNames(p.namespace, links))
 	intent := stored(t, links)
 

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"sync"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -29,29 +28,19 @@ type HostState struct {
 	Flags    uint32   `json:"flags"`
 	Sysctls  []Sysctl `json:"sysctls,omitempty"`
 	Entries  []Entry  `json:"entries,omitempty"`
+	// SysctlsUnread is set until SaveSysctls has run.
+	SysctlsUnread bool `json:"sysctlsUnread,omitempty"`
 }
 
 // host is the host's network configuration at one moment.
 type host struct {
 	links   []netlink.Link
 	entries []Entry
-	// sysctls has those of each link that is to be moved, and the defaults, by name.
-	sysctls map[string]func() []Sysctl
 }
 
-func readHost(wanted []Link) (*host, error) {
-	h := &host{sysctls: map[string]func() []Sysctl{}}
-	for _, link := range wanted {
-		for _, name := range []string{link.HostName, "default"} {
-			if link.Kind == Moved && h.sysctls[name] == nil {
-				// Each takes a hundred reads, and the pod waits.
-				h.sysctls[name] = sync.OnceValue(func() []Sysctl { return readSysctls(name) })
-				go h.sysctls[name]()
-			}
-		}
-	}
-	var err error
-	if h.links, err = listLinks(); err == nil && len(h.sysctls) > 0 {
+func readHost(wanted []Link) (h *host, err error) {
+	h = &host{}
+	if h.links, err = listLinks(); err == nil && slices.ContainsFunc(wanted, func(l Link) bool { return l.Kind == Moved }) {
 		h.entries, err = dumpEntries()
 	}
 	return h, err
@@ -61,10 +50,8 @@ func (h *host) save(link netlink.Link) *HostState {
 	attrs := link.Attrs()
 	state := &HostState{
 		Index: attrs.Index, MAC: attrs.HardwareAddr.String(), MTU: attrs.MTU, TxQueue: attrs.TxQLen,
-		Alias: attrs.Alias, AltNames: attrs.AltNames, Group: attrs.Group, Flags: attrs.RawFlags,
+		Alias: attrs.Alias, AltNames: attrs.AltNames, Group: attrs.Group, Flags: attrs.RawFlags, SysctlsUnread: true,
 	}
-	// A link that comes back starts from the namespace's defaults.
-	state.Sysctls = slices.DeleteFunc(slices.Clone(h.sysctls[attrs.Name]()), func(s Sysctl) bool { return slices.Contains(h.sysctls["default"](), s) })
 	for _, entry := range h.entries {
 		if entry.uses(attrs.Index) {
 			state.Entries = append(state.Entries, entry)

@@ -40,10 +40,11 @@ type driver struct {
 	calls sync.RWMutex
 }
 
-// awaitServing holds a call back, as the kubelet would repeat a failed one only after a minute or more.
-func (d *driver) awaitServing(ctx context.Context) error {
+// beginCall takes calls for reading. It holds an early call back, as the kubelet would repeat a failed one only after a minute or more.
+func (d *driver) beginCall(ctx context.Context) error {
 	select {
 	case <-d.serving:
+		d.calls.RLock()
 		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("wait for the node's earlier plugin to stop: %w", ctx.Err())
@@ -52,10 +53,9 @@ func (d *driver) awaitServing(ctx context.Context) error {
 
 // PrepareResourceClaims implements kubeletplugin.DRAPlugin.
 func (d *driver) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
-	if err := d.awaitServing(ctx); err != nil {
+	if err := d.beginCall(ctx); err != nil {
 		return nil, err
 	}
-	d.calls.RLock()
 	defer d.calls.RUnlock()
 	results := map[types.UID]kubeletplugin.PrepareResult{}
 	for _, claim := range claims {
@@ -79,7 +79,16 @@ func (d *driver) PrepareResourceClaims(ctx context.Context, claims []*resourceap
 		}
 		results[claim.UID] = kubeletplugin.PrepareResult{Devices: preparedDevices(record)}
 	}
+	go d.anticipate(context.WithoutCancel(ctx), claims)
 	return results, nil
+}
+
+func (d *driver) anticipate(ctx context.Context, claims []*resourceapi.ResourceClaim) {
+	for _, claim := range claims {
+		if err := d.preparer.Anticipate(ctx, claim.UID); err != nil {
+			klog.FromContext(ctx).Error(err, "Could not get ready for an attach", "claim", klog.KObj(claim))
+		}
+	}
 }
 
 // prepare waits a little for a network that was created along with the pod. After
@@ -113,10 +122,9 @@ func preparedDevices(record *prepare.Record) []kubeletplugin.Device {
 
 // UnprepareResourceClaims implements kubeletplugin.DRAPlugin.
 func (d *driver) UnprepareResourceClaims(ctx context.Context, claims []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
-	if err := d.awaitServing(ctx); err != nil {
+	if err := d.beginCall(ctx); err != nil {
 		return nil, err
 	}
-	d.calls.RLock()
 	defer d.calls.RUnlock()
 	// An RDMA device can come back with no link event.
 	defer d.publisher.poke()

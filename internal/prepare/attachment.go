@@ -21,6 +21,21 @@ import (
 	"railyard.dev/railyard/pkg/inventory"
 )
 
+// Anticipate does the part of a claim's attach that needs no sandbox, while the runtime makes one. It may be left out.
+func (p *Preparer) Anticipate(ctx context.Context, claim types.UID) error {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+
+	record, err := p.records.load(ctx, claim)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil || !attach.SaveSysctls(record.Links) {
+		return err
+	}
+	return p.records.save(record)
+}
+
 // Attach admits a container's network namespace to a claim, and puts the
 // claim's links into it. It runs for every container, also on restarts, and
 // does the work only once. If a first attach fails, the host is as before.
@@ -155,6 +170,7 @@ func (p *Preparer) attach(ctx context.Context, record *Record, wanted hook.Attac
 
 // attachFirst writes the intent, acts, and writes the outcome.
 func (p *Preparer) attachFirst(ctx context.Context, namespace *attach.Namespace, record *Record) error {
+	attach.SaveSysctls(record.Links)
 	if err := attach.ChooseNames(namespace, record.Links); err != nil {
 		return err
 	}
