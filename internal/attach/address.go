@@ -79,17 +79,22 @@ func (l podLink) setPolicy() error {
 	return nil
 }
 
-func (l podLink) canSolicit() (bool, error) {
-	current, err := l.netlink.LinkByIndex(l.index())
-	if err != nil || current.Attrs().RawFlags&unix.IFF_RUNNING == 0 {
-		return false, err
+func (l podLink) awaitCarrier(ctx context.Context) error {
+	if l.HeldDown || len(l.Addresses) == 0 {
+		return nil
 	}
-	if !slices.ContainsFunc(l.Addresses, func(a Address) bool { return a.Prefix.Addr().Is6() }) {
-		return true, nil
-	}
-	// A neighbour solicitation is sent from the link-local address.
-	usable, err := l.usableAddresses()
-	return slices.ContainsFunc(usable, func(p netip.Prefix) bool { return p.Addr().IsLinkLocalUnicast() }), err
+	return await(ctx, "it has no carrier: check the NIC's link", func() (bool, error) {
+		current, err := l.netlink.LinkByIndex(l.index())
+		if err != nil || current.Attrs().RawFlags&unix.IFF_RUNNING == 0 {
+			return false, err
+		}
+		if !slices.ContainsFunc(l.Addresses, func(a Address) bool { return a.Prefix.Addr().Is6() }) {
+			return true, nil
+		}
+		// A neighbour solicitation is sent from the link-local address.
+		usable, err := l.usableAddresses()
+		return slices.ContainsFunc(usable, func(p netip.Prefix) bool { return p.Addr().IsLinkLocalUnicast() }), err
+	})
 }
 
 func (l podLink) usableAddresses() ([]netip.Prefix, error) {
@@ -116,25 +121,18 @@ func (l podLink) forget(address netip.Addr) error {
 	return nil
 }
 
-// probe asks once whether the link's addresses are in use. It returns false until the link can.
-func (l podLink) probe() (bool, error) {
-	if l.HeldDown || len(l.Addresses) == 0 || !l.probed.IsZero() {
-		return true, nil
-	}
-	if able, err := l.canSolicit(); !able {
-		return false, err
-	}
+func (l podLink) probe(context.Context) error {
 	for _, address := range l.Addresses {
 		if err := l.solicit(address.Prefix.Addr()); err != nil {
-			return false, fmt.Errorf("ask whether %s is in use: %w", address.Prefix.Addr(), err)
+			return fmt.Errorf("ask whether %s is in use: %w", address.Prefix.Addr(), err)
 		}
 	}
 	l.probed = time.Now()
-	return true, nil
+	return nil
 }
 
 func (l podLink) checkProbe(context.Context) error {
-	if l.probed.IsZero() {
+	if len(l.Addresses) == 0 {
 		return nil
 	}
 	time.Sleep(time.Until(l.probed.Add(probeTime)))
@@ -142,8 +140,7 @@ func (l podLink) checkProbe(context.Context) error {
 	for _, address := range l.Addresses {
 		own := address.Prefix.Addr()
 		for _, n := range neighbours {
-			// An answer may have gone stale while another link waited for its carrier.
-			if n.IP.Equal(own.AsSlice()) && n.State&(netlink.NUD_REACHABLE|netlink.NUD_STALE) != 0 {
+			if n.IP.Equal(own.AsSlice()) && n.State&netlink.NUD_REACHABLE != 0 {
 				return fmt.Errorf("%s is already in use by %s: add it to the RDMANetwork's exclude, and recreate the pod", own, n.HardwareAddr)
 			}
 		}

@@ -5,7 +5,6 @@ package attach
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -14,7 +13,7 @@ import (
 // arrivals configures links as they come into a pod. Its methods run in the pod's namespace.
 //
 // The kernel takes long over each move. A link goes up at once, so that it gets
-// its carrier and asks about its addresses while the next ones are moved.
+// its carrier while the next ones are moved.
 type arrivals struct {
 	netlink *netlink.Handle
 	links   []podLink
@@ -55,26 +54,21 @@ func (a *arrivals) add(link *Link) (err error) {
 	if err != nil {
 		return fmt.Errorf("it has not arrived: %w", err)
 	}
-	if err := l.setUp(); err != nil {
-		return err
-	}
 	a.links = append(a.links, l)
-	_, err = l.probe()
-	return err
+	return l.setUp()
 }
 
-// finish adds no address until every link has probed. A probe goes out from whatever
-// address the pod has, and peers would take that for the probing link's.
+// finish probes late, as a switch may drop what a port sends just after it comes up. It adds no address until every
+// link has probed: a probe goes out from whatever address the pod has, and peers would take that for the probing link's.
 func (a *arrivals) finish(ctx context.Context) error {
-	for _, l := range a.links {
-		if err := await(ctx, "it has no carrier: check the NIC's link", l.probe); err != nil {
-			return l.failure(err)
-		}
-	}
-	for _, l := range a.links {
-		for _, step := range []func(context.Context) error{l.checkProbe, l.assign, l.learn, l.route, l.announce} {
-			if err := step(ctx); err != nil {
-				return l.failure(err)
+	for _, round := range [][]func(podLink, context.Context) error{
+		{podLink.awaitCarrier}, {podLink.probe}, {podLink.checkProbe, podLink.assign, podLink.learn, podLink.route, podLink.announce},
+	} {
+		for _, l := range a.links {
+			for _, step := range round {
+				if err := step(l, ctx); err != nil {
+					return l.failure(err)
+				}
 			}
 		}
 	}
@@ -99,6 +93,5 @@ func (l podLink) setUp() error {
 	if err := l.setPolicy(); err != nil {
 		return err
 	}
-	l.probed = time.Time{}
 	return l.netlink.LinkSetUp(l.device)
 }
