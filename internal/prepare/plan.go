@@ -27,6 +27,7 @@ type planner struct {
 	sysfs     fs.FS
 	inventory *inventory.Inventory
 	uplinks   sets.Set[string]
+	offer     offer
 	blocks    []v1alpha1.AddressBlock
 	// others are the records of all other claims, and leased their addresses.
 	others []*Record
@@ -35,6 +36,20 @@ type planner struct {
 	admitted sets.Set[string]
 	// gpus holds the GPU of each of the claim's tickets, by the ticket's name.
 	gpus map[string]inventory.Address
+}
+
+// candidates lists the devices that a claim can get.
+func (p *planner) candidates(claim *resourceapi.ResourceClaim) (devices []publish.Device) {
+	for _, result := range claim.Status.Allocation.Devices.Results {
+		if device, ok := p.node.Device(result.Device); ok && result.Driver == v1alpha1.DriverName {
+			devices = append(devices, device)
+		}
+	}
+	if slices.ContainsFunc(devices, func(d publish.Device) bool { return d.Type == publish.TypeTicket }) {
+		// It may become any pair.
+		devices = append(devices, p.offer.devices...)
+	}
+	return devices
 }
 
 func (p *planner) plan(ctx context.Context, claim *resourceapi.ResourceClaim) (*Record, error) {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -107,24 +108,8 @@ func (p *Preparer) Scan(ctx context.Context) (*inventory.Inventory, []*Record, e
 	return found, held, nil
 }
 
-// scanFor reads only what a claim can get.
-func (p *Preparer) scanFor(claim *resourceapi.ResourceClaim, held []*Record) (*inventory.Inventory, error) {
-	var devices []publish.Device
-	for _, result := range claim.Status.Allocation.Devices.Results {
-		if device, ok := p.node.Device(result.Device); ok && result.Driver == v1alpha1.DriverName {
-			devices = append(devices, device)
-		}
-	}
-	if slices.ContainsFunc(devices, func(d publish.Device) bool { return d.Type == publish.TypeTicket }) {
-		// It may become any pair. Without these it is not redeemed at all.
-		_, published, _ := p.node.Published()
-		devices = append(devices, published...)
-	}
-	for _, record := range held {
-		for i := 0; i < len(record.Devices) && record.Claim.UID == claim.UID; i++ {
-			devices = append(devices, record.Devices[i].Device)
-		}
-	}
+// scanFor reads only the functions of some devices.
+func (p *Preparer) scanFor(devices []publish.Device, held []*Record) (*inventory.Inventory, error) {
 	var functions []inventory.Address
 	for _, device := range devices {
 		for _, member := range device.Members {
@@ -173,16 +158,12 @@ func (p *Preparer) Prepare(ctx context.Context, claim *resourceapi.ResourceClaim
 	if err != nil {
 		return nil, err
 	}
-	found, err := p.scanFor(claim, held)
-	if err != nil {
-		return nil, err
-	}
 	var record *Record
 	earlier := slices.IndexFunc(held, func(r *Record) bool { return r.Claim.UID == claim.UID })
 	if earlier >= 0 {
-		record, err = held[earlier], held[earlier].refresh(found)
+		record, err = held[earlier], p.refresh(held[earlier], held)
 	} else {
-		record, err = p.plan(ctx, claim, found, held)
+		record, err = p.plan(ctx, claim, held)
 	}
 	if err != nil {
 		return nil, err
@@ -208,20 +189,37 @@ func (p *Preparer) Prepare(ctx context.Context, claim *resourceapi.ResourceClaim
 	return record, err
 }
 
-func (p *Preparer) plan(ctx context.Context, claim *resourceapi.ResourceClaim, found *inventory.Inventory, others []*Record) (*Record, error) {
-	uplinks, err := p.node.Uplinks(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("find the node's uplink: %w", err)
-	}
-	planner := planner{
-		node: p.node, sysfs: p.options.Sysfs, inventory: found, uplinks: uplinks,
-		blocks: p.node.Blocks(), others: others, leased: Leased(others), admitted: sets.New[string](),
+func (p *Preparer) plan(ctx context.Context, claim *resourceapi.ResourceClaim, others []*Record) (*Record, error) {
+	planner := planner{node: p.node, sysfs: p.options.Sysfs, blocks: p.node.Blocks(), others: others, leased: Leased(others), admitted: sets.New[string]()}
+	// A ticket must become a pair that was scanned, so the slices are looked at once.
+	planner.offer.layout, planner.offer.devices, planner.offer.err = p.node.Published()
+	var reads errgroup.Group
+	reads.Go(func() (err error) {
+		planner.inventory, err = p.scanFor(planner.candidates(claim), others)
+		return err
+	})
+	reads.Go(func() (err error) {
+		if planner.uplinks, err = p.node.Uplinks(ctx); err != nil {
+			return fmt.Errorf("find the node's uplink: %w", err)
+		}
+		return nil
+	})
+	if err := reads.Wait(); err != nil {
+		return nil, err
 	}
 	return planner.plan(ctx, claim)
 }
 
 // refresh leaves the nodes of the pod's own RDMA devices, which the attach finds.
-func (r *Record) refresh(found *inventory.Inventory) error {
+func (p *Preparer) refresh(r *Record, held []*Record) error {
+	var devices []publish.Device
+	for _, device := range r.Devices {
+		devices = append(devices, device.Device)
+	}
+	found, err := p.scanFor(devices, held)
+	if err != nil {
+		return err
+	}
 	for i := range r.Devices {
 		if device := &r.Devices[i]; !r.ownsAnyOf(device) {
 			if err := device.resolve(found); err != nil {

@@ -18,6 +18,13 @@ import (
 	"railyard.dev/railyard/pkg/topology"
 )
 
+// offer is what Node.Published returned.
+type offer struct {
+	layout  *topology.Layout
+	devices []publish.Device
+	err     error
+}
+
 // ticketGPUs gives each of a claim's tickets a GPU that the kubelet picked. A
 // request that is named after a container has that container's, and any other the pod's.
 func (p *planner) ticketGPUs(ctx context.Context, claim *resourceapi.ResourceClaim) (map[string]inventory.Address, error) {
@@ -58,13 +65,12 @@ func (p *planner) ticketGPUs(ctx context.Context, claim *resourceapi.ResourceCla
 // redeem turns a ticket into its GPU's pair or, if that is withdrawn or taken,
 // into the nearest that is free. There are as many pairs as tickets, so one is.
 func (p *planner) redeem(device *Device) error {
-	layout, published, err := p.node.Published()
-	if err != nil {
-		return err
+	if p.offer.err != nil {
+		return p.offer.err
 	}
-	address := p.gpus[device.Name]
+	layout, address := p.offer.layout, p.gpus[device.Name]
 	index := slices.IndexFunc(layout.GPUs, func(g topology.GPU) bool { return g.Address == address })
-	free := slices.DeleteFunc(slices.Clone(published), func(d publish.Device) bool {
+	free := slices.DeleteFunc(slices.Clone(p.offer.devices), func(d publish.Device) bool {
 		return d.Type != publish.TypeTicket || d.Unhealthy != "" || d.Members[0].LinkLayer != device.Members[0].LinkLayer || checkFree(Device{Device: d}, p.others) != nil
 	})
 	if index < 0 || len(free) == 0 {
