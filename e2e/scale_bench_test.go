@@ -144,7 +144,7 @@ func startFleet(t *testing.T, size int) fleet {
 func TestBenchScheduler(t *testing.T) {
 	f := startFleet(t, setting(t, "NODES", "1000"))
 	pcieRoot, gpusOnly := baselineTemplates()
-	f.apply(pcieRoot, gpusOnly, aligned("aligned", "gpus: 8, maxDistance: PXB"))
+	f.apply(pcieRoot, gpusOnly, aligned("aligned", "gpus: 8, maxDistance: PXB"), aligned("any-distance", "gpus: 8"))
 	pods, figures := setting(t, "PODS", "40"), map[string]float64{}
 	theirs, ours := f.vfSlices(), f.slices(-1, -1)
 	var short [][]resourceapi.ResourceSlice
@@ -165,6 +165,7 @@ func TestBenchScheduler(t *testing.T) {
 	})
 	figures["podsPerSecondGPUOnly"] = f.rate("gpus-only", pods)
 	figures["podsPerSecondFragmented"] = f.rate("aligned", pods)
+	figures["podsPerSecondFragmentedAnyDistance"] = f.rate("any-distance", pods)
 	figures["filterTimeouts"] = float64(strings.Count(f.kubectl("get", "events", "--field-selector=reason=FailedScheduling", "-o=jsonpath={.items[*].message}"), "timed out"))
 	figures["scheduleEmptyVsPcieRoot"] = figures["podsPerSecondEmpty"] / figures["podsPerSecondPcieRoot"]
 	figures["scheduleFragmentedVsGPUOnly"] = figures["podsPerSecondFragmented"] / figures["podsPerSecondGPUOnly"]

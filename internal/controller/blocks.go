@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,6 +25,9 @@ import (
 
 // finalizerBlocks keeps an RDMANode, and so its addresses, while its Node may run pods that have them.
 const finalizerBlocks = "railyard.dev/address-blocks"
+
+// concurrentWrites lets etcd commit several nodes' blocks in one write to disk.
+const concurrentWrites = 8
 
 // everything makes one request of all events, for reconcilers that look at the whole cluster.
 var everything = handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
@@ -61,9 +65,12 @@ func (b *blocks) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.
 			return reconcile.Result{}, err
 		}
 		assignment = ipam.Assign(networks.Items, nodes)
+		var writers errgroup.Group
+		writers.SetLimit(concurrentWrites)
 		for _, node := range nodes {
-			err = errors.Join(err, b.write(ctx, node.Object, assignment.Blocks[node.Object.Name]))
+			writers.Go(func() error { return b.write(ctx, node.Object, assignment.Blocks[node.Object.Name]) })
 		}
+		err = writers.Wait()
 	}
 	for i := range networks.Items {
 		err = errors.Join(err, b.report(ctx, &networks.Items[i], assignment.Outcomes[networks.Items[i].Name]))
