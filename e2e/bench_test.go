@@ -97,7 +97,7 @@ func TestBenchNode(t *testing.T) {
 		if mode == "VF" {
 			measureFootprint(c, figures)
 		}
-		plain, withLinks := startTimes(c, setting(t, "ROUNDS", "15"))
+		plain, withLinks := startTimes(c, setting(t, "ROUNDS", "25"))
 		figures["podStartPlainMs"+mode], figures["podStartMs8"+mode], figures["podStartRatio8"+mode] = plain, withLinks, withLinks/plain
 	}
 	record(t, figures)

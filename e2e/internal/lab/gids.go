@@ -31,11 +31,11 @@ func mirrorGIDs(node int, functions []*machine.Function) {
 		log.Print(err)
 		return
 	}
-	shown := map[*machine.Function][]netip.Addr{}
+	shown, portOfParent := map[*machine.Function][]netip.Addr{}, map[int]int{}
 	for range changes {
 		// The kernel too works in the background.
 		time.Sleep(2 * time.Millisecond)
-		byPort := podAddresses()
+		byPort := podAddresses(portOfParent)
 		for _, f := range functions {
 			addresses := byPort[portIndex(node, f)]
 			if f.LinkLayer == v1alpha1.LinkLayerRoCE && !slices.Equal(addresses, shown[f]) {
@@ -72,32 +72,41 @@ func addressChanges() (<-chan struct{}, error) {
 
 // podAddresses maps the far end of each function's veth to the addresses that
 // pods have on it. A pod that is going away is skipped.
-func podAddresses() map[int][]netip.Addr {
+func podAddresses(portOfParent map[int]int) map[int][]netip.Addr {
 	byPort := map[int][]netip.Addr{}
 	pods, _ := filepath.Glob("/run/netns/*")
 	for _, path := range pods {
-		_ = ns.WithNetNSPath(path, func(host ns.NetNS) error {
-			all, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
-			for _, a := range all {
-				address, _ := netip.AddrFromSlice(a.IP)
-				if !address.IsGlobalUnicast() {
-					continue
-				}
-				link, err := netlink.LinkByIndex(a.LinkIndex)
-				if err == nil && link.Type() == "macvlan" {
-					err = host.Do(func(ns.NetNS) error {
-						link, err = netlink.LinkByIndex(link.Attrs().ParentIndex)
-						return err
-					})
-				}
-				if err == nil {
-					byPort[link.Attrs().ParentIndex] = append(byPort[link.Attrs().ParentIndex], address)
-				}
-			}
-			return err
+		var links []netlink.Link
+		var all []netlink.Addr
+		_ = ns.WithNetNSPath(path, func(ns.NetNS) error {
+			all, _ = netlink.AddrList(nil, netlink.FAMILY_ALL)
+			links, _ = netlink.LinkList()
+			return nil
 		})
+		for _, a := range all {
+			address, _ := netip.AddrFromSlice(a.IP)
+			i := slices.IndexFunc(links, func(l netlink.Link) bool { return l.Attrs().Index == a.LinkIndex })
+			if i < 0 || !address.IsGlobalUnicast() {
+				continue
+			}
+			port := links[i].Attrs().ParentIndex
+			if links[i].Type() == "macvlan" {
+				port = portOf(port, portOfParent)
+			}
+			byPort[port] = append(byPort[port], address)
+		}
 	}
 	return byPort
+}
+
+// portOf returns the far end of a veth on the host. It remembers, as the lab's time counts in a pod's start.
+func portOf(index int, known map[int]int) int {
+	if known[index] == 0 {
+		if link, err := netlink.LinkByIndex(index); err == nil {
+			known[index] = link.Attrs().ParentIndex
+		}
+	}
+	return known[index]
 }
 
 // writeGIDs gives each address a RoCE v1 and a v2 entry after the host's four, and clears those left over.
