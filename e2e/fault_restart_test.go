@@ -26,6 +26,7 @@ func TestFaultRestarts(t *testing.T) {
 	c := startForFaults(t)
 	c.scenario("of the cluster's programs", restarts)
 	c.scenario("an upgrade", upgrade)
+	c.scenario("an upgrade without surge", upgradeWithoutSurge)
 	c.scenario("NRI times out, and is off", withoutNRI)
 	// The node's interfaces get new indices, so it is not as it was before.
 	c.Run("a reboot", func(t *testing.T) { reboot(cluster{t, c.lab}) })
@@ -91,6 +92,22 @@ func upgrade(c cluster) {
 		now := c.pluginPods()[0]
 		return len(sockets) == 1 && now.UID != old.UID && strings.Contains(sockets[0], string(now.UID)), err
 	})
+}
+
+func upgradeWithoutSurge(c cluster) {
+	c.apply(aligned("one", "gpus: 1"), pod("steady", "one"))
+	steady, old := wantWhole(c, "steady", 1), c.pluginPods()[0]
+	testenv.Check(c, c.lab.BeginUpgrade(c.Context(), "plugin.surge=false", "logLevel=2"))
+	eventuallyEqual(c, "the new plugin is there", true, func() (bool, error) {
+		pods := c.pluginPods()
+		running := slices.DeleteFunc(slices.Clone(pods), func(p corev1.Pod) bool { return p.DeletionTimestamp != nil })
+		testenv.Equal(c, "two plugins that are meant to run", false, len(running) > 1)
+		return len(pods) == 1 && pods[0].UID != old.UID, nil
+	})
+	c.eventually(func() error { return c.lab.RailyardReady(c.Context()) })
+	c.apply(pod("next", "one"))
+	wantDisjoint(c, []report.Report{steady, wantWhole(c, "next", 1)})
+	testenv.Equal(c, "the steady pod's links", steady.Interfaces, c.inside("steady").Interfaces)
 }
 
 func withoutNRI(c cluster) {

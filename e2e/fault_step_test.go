@@ -61,6 +61,20 @@ func TestFaultSteps(t *testing.T) {
 		// The host has got the link back as it was when the claim was prepared.
 		c.ip("link property del dev " + thirdVF + " altname eth0")
 	})
+	c.scenario("of setting a link up", func(c cluster) {
+		c.apply(network("fabric", "subnets: [{cidr: 'fd00:100::/61', railPrefixLength: 64}]"))
+		defer c.apply(faultsNetwork)
+		failAtEach(c, []obstacle{{"set it up", "set up rdma2 in the pod: check that the kernel has ipv6 on", func(c cluster) func() {
+			// A link with so small an MTU has no IPv6.
+			c.ip("link set " + thirdVF + " mtu 1000")
+			return func() {
+				c.eventually(func() error {
+					return c.lab.Enter(func() error { return testenv.TryIP("link set " + thirdVF + " mtu 1500") })
+				})
+			}
+		}}})
+		c.ip("link set " + thirdVF + " mtu 1500")
+	})
 	c.scenario("of unprepare", failedUnprepare)
 }
 

@@ -208,6 +208,7 @@ func TestAlphaGates(t *testing.T) {
 			return hasShareStatus(allocated), err
 		})
 	})
+	c.scenario("pooling is turned off under a pod", unpooling)
 }
 
 // withVFsOnLast has three on ens9: the pair's, and two spare ones.
@@ -227,6 +228,18 @@ func pooledVFs(c cluster) {
 	c.wantRDMA("explain third", "no node has 1 free device of class rdma")
 	c.kubectl("delete", "pod", "a")
 	testenv.Equal(c, "the third pod's nodes", freed, nodeNames(c.inside("third")))
+}
+
+func unpooling(c cluster) {
+	c.apply(template("vf", oneNIC("rdma", "ens9", "")), template("two", oneNIC("rdma, count: 2", "ens9", "")), pod("pooled", "vf"))
+	held := c.inside("pooled")
+	testenv.Check(c, c.lab.Upgrade(c.Context(), "plugin.poolVFs=false"))
+	// It could be given the very VF that the running pod has.
+	c.apply(pod("both", "two"))
+	c.wantEvent("both", "FailedScheduling")
+	testenv.Equal(c, "the running pod's links", held.Interfaces, c.inside("pooled").Interfaces)
+	c.kubectl("delete", "pod", "pooled")
+	testenv.Equal(c, "links of one request on one NIC", 2, len(linksUp(c.inside("both"))))
 }
 
 func hasShareStatus(c *resourceapi.ResourceClaim) bool {

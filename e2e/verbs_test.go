@@ -215,6 +215,13 @@ func reloadUnderAPod(c cluster) {
 func vfSettingsAndCount(c cluster) {
 	const vfs, count = "ip link show rail0 | grep ' vf '", "echo count $(cat /sys/class/net/rail0/device/sriov_numvfs)"
 	before := c.inGuest(vfs)
+	// The driver takes the VLAN, and then refuses the rate.
+	c.apply(network("refused", "vlan: 7, minTxRateMbps: 100"), template("refused", oneNIC("rdma", "rail0", "network: refused")), verbsPod("refused", "refused", 1))
+	c.wantEvent("refused", "the driver of rail0 refuses a setting of VF")
+	c.wantNeverStarted("refused")
+	c.kubectl("delete", "pod", "refused")
+	testenv.Equal(c, "the VFs after a refusal", before, c.inGuest(vfs))
+
 	c.apply(network("tagged", "vlan: 7, qos: 3, trust: true, spoofCheck: false, maxTxRateMbps: 500, trafficClass: 106"),
 		template("vf", oneNIC("rdma", "rail0", "network: tagged")), verbsPod("p", "vf", 1))
 	device := c.atStart("p", "main").Devices[0].RDMADevices

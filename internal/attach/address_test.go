@@ -60,11 +60,53 @@ func TestEachRailHasItsOwnWayOutAndTheDefaultRouteStays(t *testing.T) {
 		testenv.Equal(t, "the way from "+c[0]+" to "+c[1], c[2], p.way(t, c[0], c[1]))
 	}
 	p.detach(t, links)
+	p.wantNoSourceRules(t)
+}
+
+func (p pod) wantNoSourceRules(t *testing.T) {
+	t.Helper()
 	testenv.Inside(t, p.file, func() {
 		rules, err := netlink.RuleList(netlink.FAMILY_V4)
 		testenv.Check(t, err)
-		testenv.Equal(t, "source rules afterwards", false, slices.ContainsFunc(rules, func(r netlink.Rule) bool { return r.Src != nil }))
+		testenv.Equal(t, "source rules", false, slices.ContainsFunc(rules, func(r netlink.Rule) bool { return r.Src != nil }))
 	})
+}
+
+func TestWhatTheKernelRefusesTheThirdOfFourLinksIsUndone(t *testing.T) {
+	for message, spoil := range map[string]func(*attach.Link){
+		"set the MTU":      func(l *attach.Link) { l.MTU = 1 },
+		"add ff0e::1/64":   func(l *attach.Link) { l.Addresses[0].Prefix, l.HeldDown = netip.MustParsePrefix("ff0e::1/64"), true },
+		"add the route to": func(l *attach.Link) { l.Addresses[0].Gateway = netip.MustParseAddr("10.100.0.2") },
+	} {
+		t.Run(message, func(t *testing.T) {
+			nics(t, "ens0", "ens1", "ens2", "ens3")
+			before, p := describe(t), newPod(t)
+			var links []attach.Link
+			for _, i := range []string{"0", "1", "2", "3"} {
+				links = append(links, addressed(moved("ens"+i, "rdma"+i), "10.100."+i+".2/24", "10.100."+i+".1"))
+			}
+			spoil(&links[2])
+			p.plan(t, links)
+			testenv.Fails(t, attach.Attach(t.Context(), p.namespace, links, nowhere), "set up rdma2 in the pod", message)
+			p.detach(t, links)
+			testenv.Equal(t, "host", before, describe(t))
+			testenv.Equal(t, "links in the pod", []string{"eth0"}, p.links(t))
+			p.wantNoSourceRules(t)
+		})
+	}
+}
+
+func TestAProbeNeverGoesOutFromAnotherRailsAddress(t *testing.T) {
+	nics(t, "ens0", "ens1")
+	// The far end of the second rail has heard of the first rail's address, and would believe a probe that came from it.
+	const known = "02:00:00:00:00:01"
+	testenv.Check(t, os.WriteFile("/proc/sys/net/ipv4/neigh/far-ens1/locktime", []byte("0"), 0))
+	testenv.IP(t, "address add 192.0.2.1/24 dev far-ens1\nneighbour add 192.0.2.50 lladdr "+known+" dev far-ens1 nud stale")
+	newPod(t).attach(t, addressed(child("ens0", "rdma0"), "192.0.2.50/24", ""), addressed(child("ens1", "rdma1"), "192.0.2.51/24", ""))
+	neighbours, err := netlink.NeighList(0, netlink.FAMILY_V4)
+	testenv.Check(t, err)
+	i := slices.IndexFunc(neighbours, func(n netlink.Neigh) bool { return n.IP.String() == "192.0.2.50" })
+	testenv.Equal(t, "its entry", known, neighbours[i].HardwareAddr.String())
 }
 
 func TestAnAddressThatIsInUseIsRefusedAndAReusedOneIsAnnounced(t *testing.T) {

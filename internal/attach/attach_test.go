@@ -49,12 +49,17 @@ func (p pod) links(t *testing.T) (names []string) {
 	return names
 }
 
-// attach passes the links through their stored form, as a restart would.
-func (p pod) attach(t *testing.T, links ...attach.Link) []attach.Link {
+func (p pod) plan(t *testing.T, links []attach.Link) {
 	t.Helper()
 	testenv.Check(t, attach.Inspect(links))
 	attach.SaveSysctls(links)
 	testenv.Check(t, attach.ChooseNames(p.namespace, links))
+}
+
+// attach passes the links through their stored form, as a restart would.
+func (p pod) attach(t *testing.T, links ...attach.Link) []attach.Link {
+	t.Helper()
+	p.plan(t, links)
 	testenv.Check(t, attach.Attach(t.Context(), p.namespace, links, nowhere))
 	return stored(t, links)
 }
@@ -175,9 +180,7 @@ func TestAttachAndDetachMayFollowACrashInEachOther(t *testing.T) {
 	before := describe(t)
 	p := newPod(t)
 	links := []attach.Link{moved("ens0", "rdma0"), child("ens1", "rdma1"), moved("ens2", "rdma2")}
-	testenv.Check(t, attach.Inspect(links))
-	attach.SaveSysctls(links)
-	testenv.Check(t, attach.ChooseNames(p.namespace, links))
+	p.plan(t, links)
 	intent := stored(t, links)
 
 	for done := range len(links) + 1 {

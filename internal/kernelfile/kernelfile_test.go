@@ -14,12 +14,14 @@ import (
 	"railyard.dev/railyard/internal/testenv"
 )
 
-func TestAFileIsReadWhole(t *testing.T) {
+func TestAFileIsWrittenAndReadWhole(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "file")
 	_, err := kernelfile.Read(path)
 	testenv.Equal(t, "a missing file does not exist", true, errors.Is(err, fs.ErrNotExist))
+	testenv.Equal(t, "nor is it created", true, errors.Is(kernelfile.Write(path, "1"), fs.ErrNotExist))
+	testenv.Check(t, os.WriteFile(path, []byte("earlier"), 0o644))
 	for _, size := range []int{0, 1, 255, 256, 257, 4096} {
-		testenv.Check(t, os.WriteFile(path, []byte(strings.Repeat("x", size)), 0o644))
+		testenv.Check(t, kernelfile.Write(path, strings.Repeat("x", size)))
 		data, err := kernelfile.Read(path)
 		testenv.Check(t, err)
 		testenv.Equal(t, "size", size, len(data))
