@@ -31,14 +31,37 @@ func watchLinks(ctx context.Context, ours func(name string) bool, changed func()
 			klog.FromContext(ctx).Error(err, "Could not watch links")
 			return
 		}
+		known := linkStates{}
 		for update := range updates {
-			if slices.Contains([]string{"device", "ipoib", "bond"}, update.Type()) || ours(update.Attrs().Name) {
+			if known.note(update) && (slices.Contains([]string{"device", "ipoib", "bond"}, update.Type()) || ours(update.Attrs().Name)) {
 				changed()
 			}
 		}
 		// The channel closes when the socket overflows, and events were then lost.
 		changed()
 	}, resubscribeTime)
+}
+
+// linkState is what a scan can learn of a link.
+type linkState struct {
+	name        string
+	mtu, master int
+	flags       uint32
+}
+
+// linkStates holds the last that each link was heard to have, by its index.
+type linkStates map[int]linkState
+
+// note reports whether an update is news. A parent has one for each child that a pod is given, which is none.
+func (known linkStates) note(update netlink.LinkUpdate) bool {
+	link := update.Attrs()
+	before := known[link.Index]
+	if update.Header.Type == unix.RTM_DELLINK {
+		delete(known, link.Index)
+		return true
+	}
+	known[link.Index] = linkState{link.Name, link.MTU, link.MasterIndex, link.RawFlags & (unix.IFF_UP | unix.IFF_LOWER_UP | unix.IFF_RUNNING)}
+	return known[link.Index] != before
 }
 
 // watchDevices reports the kernel's uevents for PCI functions and RDMA devices.

@@ -4,10 +4,12 @@ package plugin
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"railyard.dev/railyard/internal/testenv"
@@ -39,6 +41,38 @@ func TestALinkEventAsksForARescan(t *testing.T) {
 			watchLinks(ctx, func(name string) bool { return name == "ens0" }, poke)
 		},
 		func() { testenv.IP(t, "link set ens0 up\nlink set ens0 down") })
+}
+
+func TestAPodsChildLinkAsksForNoRescan(t *testing.T) {
+	testenv.CleanHost(t)
+	testenv.IP(t, "link add ens0 up type veth peer name far\nlink add last type bridge")
+	updates := make(chan netlink.LinkUpdate, 256)
+	testenv.Check(t, netlink.LinkSubscribe(updates, t.Context().Done()))
+	known, rounds := linkStates{}, 0
+	news := func(commands string) (heard, count int) {
+		rounds++
+		testenv.IP(t, fmt.Sprint(commands, "\nlink set last mtu ", 1400+rounds))
+		for update := range updates {
+			if update.Attrs().Name == "last" {
+				break
+			}
+			if update.Attrs().Name != "ens0" {
+				continue
+			}
+			if heard++; known.note(update) {
+				count++
+			}
+		}
+		return heard, count
+	}
+	news("link set ens0 alias first")
+	heard, count := news("link add child link ens0 up type macvlan\nlink del child")
+	testenv.Equal(t, "the parent has updates", true, heard > 0)
+	testenv.Equal(t, "those that are news", 0, count)
+	for _, change := range []string{"link set ens0 mtu 1300", "link set ens0 down", "link del ens0"} {
+		_, count := news(change)
+		testenv.Equal(t, change+" is news", true, count > 0)
+	}
 }
 
 func TestAUeventAsksForARescan(t *testing.T) {
