@@ -97,7 +97,7 @@ func upgrade(c cluster) {
 func upgradeWithoutSurge(c cluster) {
 	c.apply(aligned("one", "gpus: 1"), pod("steady", "one"))
 	steady, old := wantWhole(c, "steady", 1), c.pluginPods()[0]
-	testenv.Check(c, c.lab.BeginUpgrade(c.Context(), "plugin.surge=false", "logLevel=2"))
+	testenv.Check(c, c.lab.BeginUpgrade(c.Context(), "plugin.surge=false", "cniResultsDir="))
 	eventuallyEqual(c, "the new plugin is there", true, func() (bool, error) {
 		pods := c.pluginPods()
 		running := slices.DeleteFunc(slices.Clone(pods), func(p corev1.Pod) bool { return p.DeletionTimestamp != nil })
@@ -108,6 +108,7 @@ func upgradeWithoutSurge(c cluster) {
 	c.apply(pod("next", "one"))
 	wantDisjoint(c, []report.Report{steady, wantWhole(c, "next", 1)})
 	testenv.Equal(c, "the steady pod's links", steady.Interfaces, c.inside("steady").Interfaces)
+	testenv.Check(c, c.lab.Upgrade(c.Context(), "plugin.surge=false"))
 }
 
 func withoutNRI(c cluster) {
@@ -127,7 +128,14 @@ func withoutNRI(c cluster) {
 	wantWhole(c, "late", 2)
 
 	testenv.Check(c, c.lab.SetNRI(false, "2s"))
-	c.apply(pod("plain", "two"))
+	// Without NRI or a container, only CNI's result can have told the plugin where the links go.
+	c.apply(podWith("plain", "resourceClaimTemplateName: two", "containers: ["+container("main", "args: [-hold], envFrom: [{configMapRef: {name: later}}]")+"]"))
+	c.wantEvent("plain", `configmap "later" not found`)
+	eventuallyEqual(c, "pods that have links", 2, func() (int, error) {
+		pins, err := filepath.Glob(c.lab.Path(pluginDir + "/netns/*"))
+		return len(pins), err
+	})
+	c.kubectl("create", "configmap", "later")
 	wantWhole(c, "plain", 2)
 	c.wantEvent("plain", "RDMASettingsMissing")
 	testenv.Check(c, c.lab.SetNRI(true, "30s"))

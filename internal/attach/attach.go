@@ -33,7 +33,7 @@ func Attach(ctx context.Context, namespace *Namespace, links []Link, locate Loca
 		link.InPod.Index = 0
 		if inPod == nil {
 			if err := link.bringInto(namespace, links, locate); err != nil {
-				return fmt.Errorf("attach %s of %s: %w", link.HostName, link.Function, err)
+				return err
 			}
 		}
 		if err := namespace.enter(func(ns.NetNS) error { return arrived.add(link) }); err != nil {
@@ -46,7 +46,24 @@ func Attach(ctx context.Context, namespace *Namespace, links []Link, locate Loca
 	return namespace.enter(func(ns.NetNS) error { return arrived.finish(ctx) })
 }
 
+// Bring is the first part of an Attach, for links of which none is in the namespace yet. It leaves them down.
+func Bring(namespace *Namespace, links []Link, locate Locator) error {
+	for i := range links {
+		if err := links[i].bringInto(namespace, links, locate); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (l *Link) bringInto(namespace *Namespace, all []Link, locate Locator) error {
+	if err := l.moveOrCreate(namespace, all, locate); err != nil {
+		return fmt.Errorf("attach %s of %s: %w", l.HostName, l.Function, err)
+	}
+	return nil
+}
+
+func (l *Link) moveOrCreate(namespace *Namespace, all []Link, locate Locator) error {
 	if l.Kind == Moved {
 		onHost, err := l.findOnHost("", locate)
 		if err == nil && onHost == nil {

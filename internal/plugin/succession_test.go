@@ -30,7 +30,7 @@ func TestOnlyOurOwnDeadSocketsAreRemoved(t *testing.T) {
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
 		testenv.Check(t, err)
 		listener.SetUnlinkOnClose(false)
-		defer listener.Close()
+		t.Cleanup(func() { _ = listener.Close() })
 		if !live {
 			testenv.Check(t, listener.Close())
 		}

@@ -21,21 +21,6 @@ import (
 	"railyard.dev/railyard/pkg/inventory"
 )
 
-// Anticipate does the part of a claim's attach that needs no sandbox, while the runtime makes one. It may be left out.
-func (p *Preparer) Anticipate(ctx context.Context, claim types.UID) error {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-
-	record, err := p.records.load(ctx, claim)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil || !attach.SaveSysctls(record.Links) {
-		return err
-	}
-	return p.records.save(record)
-}
-
 // Attach admits a container's network namespace to a claim, and puts the
 // claim's links into it. It runs for every container, also on restarts, and
 // does the work only once. If a first attach fails, the host is as before.
@@ -50,10 +35,10 @@ func (p *Preparer) Attach(ctx context.Context, request hook.Request, namespace *
 	if err != nil {
 		return nil, err
 	}
-	if request.HeadStart && record.Attachment != nil {
+	wanted, err := newAttachment(request.Pod, namespace)
+	if now := record.Attachment; err == nil && request.HeadStart && now != nil && (now.Complete || now.Namespace != wanted.Namespace) {
 		return record, nil
 	}
-	wanted, err := newAttachment(request.Pod, namespace)
 	if err == nil {
 		err = checkSuitable(record, wanted.Host)
 	}
@@ -161,20 +146,25 @@ func (p *Preparer) attach(ctx context.Context, record *Record, wanted hook.Attac
 		// Other containers of the pod may be running, so a failure takes nothing away.
 		return errors.Join(p.bringAll(ctx, namespace, record), p.records.save(record))
 	}
-	record.Attachment = &wanted
-	if err := p.attachFirst(ctx, namespace, record); err != nil {
+	if err := p.attachFirst(ctx, namespace, record, wanted); err != nil {
 		return errors.Join(err, p.detach(ctx, record))
 	}
 	return nil
 }
 
-// attachFirst writes the intent, acts, and writes the outcome.
-func (p *Preparer) attachFirst(ctx context.Context, namespace *attach.Namespace, record *Record) error {
+// recordIntent saves all that an undo needs, before any link is touched.
+func (p *Preparer) recordIntent(namespace *attach.Namespace, record *Record, wanted hook.Attachment) error {
+	record.Attachment = &wanted
 	attach.SaveSysctls(record.Links)
 	if err := attach.ChooseNames(namespace, record.Links); err != nil {
 		return err
 	}
-	if err := p.records.save(record); err != nil {
+	return p.records.save(record)
+}
+
+// attachFirst writes the intent, acts, and writes the outcome.
+func (p *Preparer) attachFirst(ctx context.Context, namespace *attach.Namespace, record *Record, wanted hook.Attachment) error {
+	if err := p.recordIntent(namespace, record, wanted); err != nil {
 		return err
 	}
 	if err := p.bringAll(ctx, namespace, record); err != nil {

@@ -96,40 +96,6 @@ func TestLinksServeOnePodAtATime(t *testing.T) {
 	testenv.Equal(t, "links after the first pod ends", []string{"rdma0"}, linksIn(t, second))
 }
 
-func TestALateHeadStartTakesNoLinkFromANewerSandbox(t *testing.T) {
-	n := newNode(t)
-	n.prepare(claim("a", n.pair("VF", "ens0")))
-	earlier, newer := testenv.NewNetns(t), testenv.NewNetns(t)
-	testenv.Check(t, n.attach("a", "pod", newer))
-	_, err := n.Attach(t.Context(), hook.Request{ClaimUID: "a", Pod: hook.Pod{UID: "pod"}, HeadStart: true}, earlier)
-	testenv.Check(t, err)
-	testenv.Equal(t, "links", [][]string{nil, {"rdma0"}}, [][]string{linksIn(t, earlier), linksIn(t, newer)})
-}
-
-func TestSysctlsComeBackWheneverTheAttachWasAnticipated(t *testing.T) {
-	const setting = "/proc/sys/net/ipv4/conf/ens0v0/arp_filter"
-	n := newNode(t)
-	for _, when := range []string{"before", "after", "too late"} {
-		testenv.Check(t, os.WriteFile(setting, []byte("1"), 0))
-		anticipate := func(now string) {
-			if when == now {
-				testenv.Check(t, n.Anticipate(t.Context(), "a"))
-			}
-		}
-		n.prepare(claim("a", n.pair("VF", "ens0")))
-		anticipate("before")
-		n.restart()
-		testenv.Check(t, n.attach("a", "pod", testenv.NewNetns(t)))
-		anticipate("after")
-		testenv.Check(t, n.Unprepare(t.Context(), "a"))
-		anticipate("too late")
-		value, err := os.ReadFile(setting)
-		testenv.Check(t, err)
-		testenv.Equal(t, "the setting, anticipated "+when, "1\n", string(value))
-		testenv.Equal(t, "files", nil, n.files())
-	}
-}
-
 func TestWhatSuitsHostNetworkAndWhatAPodsOwn(t *testing.T) {
 	n := newNode(t)
 	before := describeHost(t)

@@ -258,18 +258,3 @@ func (p *Preparer) Unprepare(ctx context.Context, claim types.UID) error {
 	}
 	return p.records.remove(claim)
 }
-
-// EarlyAttaches lists a pod's claims that can be attached as soon as it has a sandbox. Needed says that the
-// device nodes of some are known only after that. It takes no lock, as the runtime asks about every pod.
-func (p *Preparer) EarlyAttaches(ctx context.Context, pod string) (claims []types.UID, needed bool, err error) {
-	held, err := p.records.current(ctx)
-	for _, record := range held {
-		if !slices.ContainsFunc(record.Pods, func(p hook.Pod) bool { return p.UID == pod }) {
-			continue
-		}
-		if needed = needed || len(record.OwnRDMA) > 0; len(record.OwnRDMA) > 0 || len(record.Links) > 0 && len(record.Pods) == 1 {
-			claims = append(claims, record.Claim.UID)
-		}
-	}
-	return claims, needed, err
-}

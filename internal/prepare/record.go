@@ -106,6 +106,11 @@ func Leased(records []*Record) sets.Set[netip.Addr] {
 	return leased
 }
 
+// Moves reports whether the claim takes a link from the host.
+func (r *Record) Moves() bool {
+	return slices.ContainsFunc(r.Links, func(l attach.Link) bool { return l.Kind == attach.Moved })
+}
+
 // exclusive reports whether the claim puts anything into a pod's namespace.
 func (r *Record) exclusive() bool {
 	return len(r.Links) > 0 || len(r.OwnRDMA) > 0

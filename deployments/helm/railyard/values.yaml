@@ -16,6 +16,8 @@ hookDir: ""
 nriDir: /var/run/nri
 # The directory in which the runtime keeps pods' network namespaces.
 netnsDir: /var/run/netns
+# The directory in which the runtime caches CNI's results, or "" to leave it alone. It lets pods start sooner.
+cniResultsDir: /var/lib/cni/results
 # The host's sysfs.
 sysfsDir: /sys
 
