@@ -27,7 +27,7 @@ import (
 var targets = map[string]string{
 	"podStartRatio8VF": "at most 1.25", "podStartRatio8Shared": "at most 1.15", "pluginRSSMiB": "at most 50", "idleWrites": "none",
 	"scheduleEmptyVsPcieRoot": "at least 1.0", "scheduleFragmentedVsGPUOnly": "at least 0.45", "filterTimeouts": "none",
-	"blocksSecondsGrowth": "at most 10", "controllerPeakMiBGrowth": "at most 10",
+	"blocksSecondsGrowth": "at most 10", "controllerCPUSecondsGrowth": "at most 10", "controllerPeakMiBGrowth": "at most 10",
 }
 
 // record adds figures to bin/bench.json, and prints all that it has. Nothing here fails for being slow.

@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/e2e/internal/lab"
@@ -176,8 +177,8 @@ func TestBenchBlocks(t *testing.T) {
 	figures := map[string]float64{}
 	// The labs run one after the other, once this function has returned.
 	t.Cleanup(func() {
-		for _, key := range []string{"blocksSeconds", "controllerPeakMiB"} {
-			if len(figures) >= 4 {
+		for _, key := range []string{"blocksSeconds", "controllerCPUSeconds", "controllerPeakMiB"} {
+			if len(figures) >= 6 {
 				figures[key+"Growth"] = figures[key+"5000"] / figures[key+"500"]
 			}
 		}
@@ -186,14 +187,14 @@ func TestBenchBlocks(t *testing.T) {
 	for _, size := range []int{500, 5000} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			f := startFleet(t, size)
-			figures[fmt.Sprint("blocksSeconds", size)] = f.handOutBlocks().Seconds()
+			figures[fmt.Sprint("blocksSeconds", size)], figures[fmt.Sprint("controllerCPUSeconds", size)] = f.handOutBlocks()
 			figures[fmt.Sprint("controllerPeakMiB", size)] = f.memoryOf("railyard-controller", "VmHWM")
 		})
 	}
 }
 
 // handOutBlocks times from a network's creation until every node has its blocks on eight rails.
-func (f fleet) handOutBlocks() time.Duration {
+func (f fleet) handOutBlocks() (seconds, controllerCPUSeconds float64) {
 	status := publish.NewOffer(publish.Node{Inventory: testenv.Scan(f, f.machine.Sysfs())}).Status()
 	f.each(func(i int) error {
 		node := &v1alpha1.RDMANode{ObjectMeta: metav1.ObjectMeta{Name: fleetNode(i)}}
@@ -204,10 +205,18 @@ func (f fleet) handOutBlocks() time.Duration {
 		return f.lab.Client.Status().Update(f.Context(), node)
 	})
 	time.Sleep(5 * time.Second)
-	f.apply(network("fabric", "subnets: [{cidr: 10.0.0.0/11, railPrefixLength: 14}], nodeSelector: {matchLabels: {fleet: 'yes'}}"))
+	used := func() float64 {
+		seconds, err := f.process("railyard-controller").CPUSeconds()
+		testenv.Check(f, err)
+		return seconds
+	}
+	before := used()
+	fabric := &v1alpha1.RDMANetwork{}
+	testenv.Check(f, yaml.UnmarshalStrict([]byte(network("fabric", "subnets: [{cidr: 10.0.0.0/11, railPrefixLength: 14}], nodeSelector: {matchLabels: {fleet: 'yes'}}")), fabric))
 	began := time.Now()
+	testenv.Check(f, f.lab.Client.Create(f.Context(), fabric))
 	for made := (v1alpha1.RDMANetwork{}); int(made.Status.Nodes) < f.size; time.Sleep(100 * time.Millisecond) {
 		testenv.Check(f, f.get("fabric", &made))
 	}
-	return time.Since(began)
+	return time.Since(began).Seconds(), used() - before
 }

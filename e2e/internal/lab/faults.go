@@ -89,3 +89,16 @@ func (p Process) MiB(field string) (float64, error) {
 	_, err = fmt.Sscan(rest, &kiB)
 	return kiB / 1024, err
 }
+
+// CPUSeconds returns the processor time that it has used.
+func (p Process) CPUSeconds() (float64, error) {
+	const ticksPerSecond, userTime = 100, 11
+	stat, err := os.ReadFile(filepath.Join(p.dir.Name(), "stat"))
+	if err != nil {
+		return 0, err
+	}
+	var user, system float64
+	_, afterName, _ := strings.Cut(string(stat), ") ")
+	_, err = fmt.Sscan(strings.Join(strings.Fields(afterName)[userTime:], " "), &user, &system)
+	return (user + system) / ticksPerSecond, err
+}
