@@ -12,13 +12,19 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/containernetworking/plugins/pkg/ns"
 	"golang.org/x/sys/unix"
 )
 
-// largestGIDTable is rxe's. It ends the search in a table whose every read fails.
-const largestGIDTable = 1024
+const (
+	// largestGIDTable is rxe's. It ends the search in a table whose every read fails.
+	largestGIDTable = 1024
+	// A new GID lies past many free entries only if they have been freed since. So for
+	// the time that it usually takes to come, the search ends after these many.
+	usualGIDTime, usualGIDGap = 30 * time.Millisecond, 8
+)
 
 // mountDetached mounts a file system at no path, and returns its root. It is
 // unmounted when that is closed.
@@ -56,20 +62,27 @@ func AwaitGID(ctx context.Context, sysfs fs.FS, device string, port int, address
 		text, err := fs.ReadFile(sysfs, path.Join(dir, table, strconv.Itoa(index)))
 		return strings.TrimSpace(string(text)), err
 	}
+	began := time.Now()
 	err = await(ctx, fmt.Sprintf("%s has no RoCE v2 GID for %s: its GID table may be full, so lower shares or remove addresses", device, address), func() (bool, error) {
-		for index = 0; ; index++ {
+		lastUsed := 0
+		for index = 0; index-lastUsed <= usualGIDGap || time.Since(began) > usualGIDTime; index++ {
 			// An unused entry fails to read, or reads as zeros.
 			text, err := read("gids", index)
 			if errors.Is(err, fs.ErrNotExist) || index == largestGIDTable {
 				return false, nil
 			}
-			if gid, _ := netip.ParseAddr(text); gid.Unmap() != address {
+			gid, _ := netip.ParseAddr(text)
+			if gid.IsValid() && !gid.IsUnspecified() {
+				lastUsed = index
+			}
+			if gid.Unmap() != address {
 				continue
 			}
 			if kind, _ := read("gid_attrs/types", index); kind == "RoCE v2" {
 				return true, nil
 			}
 		}
+		return false, nil
 	})
 	return index, err
 }
