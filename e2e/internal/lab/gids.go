@@ -80,13 +80,15 @@ func podAddresses(portOfParent map[int]int) map[int][]netip.Addr {
 		var all []netlink.Addr
 		_ = ns.WithNetNSPath(path, func(ns.NetNS) error {
 			all, _ = netlink.AddrList(nil, netlink.FAMILY_ALL)
-			links, _ = netlink.LinkList()
+			if all = slices.DeleteFunc(all, func(a netlink.Addr) bool { return a.Label == "eth0" || !a.IP.IsGlobalUnicast() }); len(all) > 0 {
+				links, _ = netlink.LinkList()
+			}
 			return nil
 		})
 		for _, a := range all {
 			address, _ := netip.AddrFromSlice(a.IP)
 			i := slices.IndexFunc(links, func(l netlink.Link) bool { return l.Attrs().Index == a.LinkIndex })
-			if i < 0 || !address.IsGlobalUnicast() {
+			if i < 0 {
 				continue
 			}
 			port := links[i].Attrs().ParentIndex

@@ -75,7 +75,7 @@ func mirror(node int, functions []*machine.Function, updates <-chan netlink.Link
 		byPort[portIndex(node, f)], byName[f.Netdev], shown[f] = f, f, f.Netdev
 	}
 	// A link does not name its peer while it is being made or deleted.
-	byIndex := map[int]*machine.Function{}
+	byIndex, shownUp := map[int]*machine.Function{}, map[*machine.Function]bool{}
 	for update := range updates {
 		link, name := update.Attrs(), ""
 		if update.Family == unix.AF_BRIDGE {
@@ -88,12 +88,17 @@ func mirror(node int, functions []*machine.Function, updates <-chan netlink.Link
 		if delete(byIndex, link.Index); update.Header.Type == unix.RTM_NEWLINK {
 			byIndex[link.Index], name = f, link.Name
 		}
+		// A parent has an update for each child, and the lab's time counts in a pod's start.
+		up := name == "" || link.RawFlags&unix.IFF_LOWER_UP != 0
+		if was, known := shownUp[f]; known && was == up && shown[f] == name {
+			continue
+		}
 		err := rename(filepath.Join(SysfsDir, f.Dir(), "net"), shown[f], name)
-		shown[f] = name
+		shown[f], shownUp[f] = name, up
 		for _, port := range functions {
 			// A PF that has left is taken to be up in its pod.
 			if cmp.Or(port.PF, port) == f {
-				err = errors.Join(err, setPortState(port, name == "" || link.RawFlags&unix.IFF_LOWER_UP != 0))
+				err = errors.Join(err, setPortState(port, up))
 			}
 		}
 		// A test may have taken the function off the bus.
