@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -177,8 +178,8 @@ func TestBenchBlocks(t *testing.T) {
 	figures := map[string]float64{}
 	// The labs run one after the other, once this function has returned.
 	t.Cleanup(func() {
-		for _, key := range []string{"blocksSeconds", "controllerCPUSeconds", "controllerPeakMiB"} {
-			if len(figures) >= 6 {
+		for _, key := range []string{"blocksSeconds", "plainWritesSeconds", "controllerCPUSeconds", "controllerPeakMiB"} {
+			if len(figures) >= 8 {
 				figures[key+"Growth"] = figures[key+"5000"] / figures[key+"500"]
 			}
 		}
@@ -189,6 +190,7 @@ func TestBenchBlocks(t *testing.T) {
 			f := startFleet(t, size)
 			figures[fmt.Sprint("blocksSeconds", size)], figures[fmt.Sprint("controllerCPUSeconds", size)] = f.handOutBlocks()
 			figures[fmt.Sprint("controllerPeakMiB", size)] = f.memoryOf("railyard-controller", "VmHWM")
+			figures[fmt.Sprint("plainWritesSeconds", size)] = f.plainWrites().Seconds()
 		})
 	}
 }
@@ -219,4 +221,17 @@ func (f fleet) handOutBlocks() (seconds, controllerCPUSeconds float64) {
 		testenv.Check(f, f.get("fabric", &made))
 	}
 	return time.Since(began).Seconds(), used() - before
+}
+
+// plainWrites is the baseline: what the API server takes for one write per node, with the controller stopped.
+func (f fleet) plainWrites() time.Duration {
+	testenv.Check(f, f.process("railyard-controller").Signal(unix.SIGSTOP))
+	var nodes v1alpha1.RDMANodeList
+	began := time.Now()
+	testenv.Check(f, f.lab.Client.List(f.Context(), &nodes))
+	f.each(func(i int) error {
+		metav1.SetMetaDataLabel(&nodes.Items[i].ObjectMeta, "written", "again")
+		return f.lab.Client.Update(f.Context(), &nodes.Items[i])
+	})
+	return time.Since(began)
 }
