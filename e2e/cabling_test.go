@@ -58,7 +58,7 @@ func TestFabricCabling(t *testing.T) {
 func (c *cabledLab) rdmaNode(index int) *v1alpha1.RDMANode {
 	c.Helper()
 	node := &v1alpha1.RDMANode{}
-	testenv.Check(c, c.get(fmt.Sprint("node-", index), node))
+	testenv.Check(c, c.get(lab.NameOfNode(index), node))
 	return node
 }
 

@@ -144,7 +144,7 @@ func subnetPerUnit(c cluster, fabric routedFabric) {
 	})
 	var subnets []string
 	for unit := range 2 {
-		c.kubectl("label", "node", fmt.Sprint("node-", unit), fmt.Sprint("unit=su", unit))
+		c.kubectl("label", "node", lab.NameOfNode(unit), fmt.Sprint("unit=su", unit))
 		subnets = append(subnets,
 			fmt.Sprintf("{cidr: 10.11%d.0.0/21, railPrefixLength: 24, gateway: 10.11%[1]d.0.1, nodeSelector: {matchLabels: {unit: su%[1]d}}}", unit))
 	}

@@ -66,7 +66,7 @@ func (c cluster) wantRailsInService() {
 	for node := 1; node <= qualifyGuests; node++ {
 		eventuallyEqual(c, "the rails", []string{"0 VF", "1 Shared", "2 Shared"}, func() (rails []string, err error) {
 			var found v1alpha1.RDMANode
-			err = c.get(fmt.Sprint("node-", node), &found)
+			err = c.get(lab.NameOfNode(node), &found)
 			for _, nic := range found.Status.NICs {
 				if nic.Rail != nil {
 					rails = append(rails, fmt.Sprint(*nic.Rail, " ", nic.Mode, nic.Fault))
@@ -252,7 +252,7 @@ func qualifyPlantedFaults(c cluster) {
 	var cordoned []string
 	for node := 1; node <= qualifyGuests; node++ {
 		var found v1alpha1.RDMANode
-		testenv.Check(c, c.get(fmt.Sprint("node-", node), &found))
+		testenv.Check(c, c.get(lab.NameOfNode(node), &found))
 		for _, cordon := range found.Spec.Cordons {
 			i := slices.IndexFunc(found.Status.NICs, func(nic v1alpha1.NICStatus) bool { return nic.PCIAddress == cordon.NIC })
 			cordoned = append(cordoned, fmt.Sprint(found.Name, " ", found.Status.NICs[i].Netdevs, " ", cordon.FailedTest))

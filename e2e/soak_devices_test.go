@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/e2e/internal/lab"
 	"railyard.dev/railyard/e2e/internal/report"
 	"railyard.dev/railyard/internal/testenv"
 )
@@ -69,7 +70,7 @@ func (s *soak) checkEntries(job soakJob, journal podJournal) error {
 			err = s.checkReport(job, journal.node, *entry.Report)
 		}
 		if err != nil {
-			return fmt.Errorf("a container of %s on %s, at the stage %s: %w: %s", journal.pod, nodeNamed(journal.node), entry.Stage, err, journal)
+			return fmt.Errorf("a container of %s on %s, at the stage %s: %w: %s", journal.pod, lab.NameOfNode(journal.node), entry.Stage, err, journal)
 		}
 	}
 	return nil
@@ -150,7 +151,7 @@ type heldThing struct {
 
 // heldIn lists what a container has. A VF and a share both count as a share of their NIC, which no pod may then have whole.
 func (s *soak) heldIn(node int, seen report.Report) (things []heldThing) {
-	on := " on " + nodeNamed(node)
+	on := " on " + lab.NameOfNode(node)
 	for _, gpu := range seen.GPUs {
 		things = append(things, heldThing{name: "the GPU " + gpu + on})
 	}

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"railyard.dev/railyard/api/v1alpha1"
+	"railyard.dev/railyard/e2e/internal/lab"
 )
 
 // disturbance is something that happens to a node or to the cluster while pods start and end.
@@ -53,9 +54,9 @@ func (s *soak) disturbanceStep(d disturbance, random *rand.Rand) soakStep {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		s.Logf("%s: %s (%s)", s.progress.headline(), d.name, nodeNamed(node))
+		s.Logf("%s: %s (%s)", s.progress.headline(), d.name, lab.NameOfNode(node))
 		if err := d.run(ctx, node, own); err != nil {
-			return fmt.Errorf("%s (%s): %w", d.name, nodeNamed(node), err)
+			return fmt.Errorf("%s (%s): %w", d.name, lab.NameOfNode(node), err)
 		}
 		s.progress.count("times: " + d.name)
 		return nil
@@ -64,7 +65,7 @@ func (s *soak) disturbanceStep(d disturbance, random *rand.Rand) soakStep {
 
 // cordonNIC cordons a rail's NIC, and uncordons it once the node has withheld it.
 func (s *soak) cordonNIC(ctx context.Context, node int, random *rand.Rand) error {
-	nic := fmt.Sprintf("%s rail=%d", nodeNamed(node), random.IntN(len(s.rails)))
+	nic := fmt.Sprintf("%s rail=%d", lab.NameOfNode(node), random.IntN(len(s.rails)))
 	// The cordon is set again and again, because it ends with the RDMANode, which may be about to follow its deleted Node.
 	if err := s.until(ctx, func() error {
 		if _, err := s.tryRDMA("cordon " + nic + " --reason=soak"); err != nil {
@@ -105,7 +106,7 @@ func (s *soak) editPolicy(ctx context.Context, node int, random *rand.Rand) erro
 		return err
 	}
 	kind := s.editedKind(rail)
-	job := soakJob{kind: kind, name: fmt.Sprintf("%s-%08x", kind.name, random.Uint32()), tenant: soakTenants[0], node: nodeNamed(node)}
+	job := soakJob{kind: kind, name: fmt.Sprintf("%s-%08x", kind.name, random.Uint32()), tenant: soakTenants[0], node: lab.NameOfNode(node)}
 	if err := s.runJob(ctx, job); err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ func (s *soak) checkAtRest() error {
 	}
 	for _, index := range s.nodes {
 		node := &corev1.Node{}
-		if err := s.get(nodeNamed(index), node); err != nil {
+		if err := s.get(lab.NameOfNode(index), node); err != nil {
 			return err
 		}
 		if err := errors.Join(s.checkStatusAtRest(index, node), s.checkSlicesAtRest(node)); err != nil {
@@ -121,7 +121,7 @@ func (s *soak) checkUsage(before []pluginUsage) error {
 	after, err := s.pluginUsage()
 	for i, now := range after {
 		if now.descriptors > before[i].descriptors || now.goroutines > before[i].goroutines {
-			return fmt.Errorf("the plugin of %s has %+v, and had %+v", nodeNamed(s.nodes[i]), now, before[i])
+			return fmt.Errorf("the plugin of %s has %+v, and had %+v", lab.NameOfNode(s.nodes[i]), now, before[i])
 		}
 	}
 	return err

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"railyard.dev/railyard/e2e/internal/lab"
 	"railyard.dev/railyard/internal/testenv"
 )
 
@@ -63,7 +64,7 @@ func (s *soak) run(pods int, disturbances []disturbance) {
 
 func (s *soak) onePodOnEachNode(name string) (steps []soakStep) {
 	for _, node := range s.nodes {
-		steps = append(steps, s.jobStep(soakJob{kind: s.kinds[0], name: fmt.Sprint(name, "-", node), tenant: soakTenants[1], node: nodeNamed(node)}))
+		steps = append(steps, s.jobStep(soakJob{kind: s.kinds[0], name: fmt.Sprint(name, "-", node), tenant: soakTenants[1], node: lab.NameOfNode(node)}))
 	}
 	return steps
 }

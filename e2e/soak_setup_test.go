@@ -193,9 +193,7 @@ func (s *soak) until(ctx context.Context, check func() error) error {
 	return s.lab.Until(ctx, check)
 }
 
-func nodeNamed(index int) string { return fmt.Sprint("node-", index) }
-
 func (s *soak) rdmaNode(ctx context.Context, node int) (*v1alpha1.RDMANode, error) {
 	object := &v1alpha1.RDMANode{}
-	return object, s.lab.Client.Get(ctx, client.ObjectKey{Name: nodeNamed(node)}, object)
+	return object, s.lab.Client.Get(ctx, client.ObjectKey{Name: lab.NameOfNode(node)}, object)
 }

@@ -72,7 +72,7 @@ func createsVFs(c cluster) {
 	for node := 1; node <= 2; node++ {
 		var found v1alpha1.RDMANode
 		c.eventually(func() error {
-			err := c.get(fmt.Sprint("node-", node), &found)
+			err := c.get(lab.NameOfNode(node), &found)
 			if err == nil && !strings.Contains(found.Status.Conditions[0].Message, "2 of 2") {
 				return fmt.Errorf("the GPUs are not paired: %+v", found.Status)
 			}

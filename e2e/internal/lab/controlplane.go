@@ -97,7 +97,7 @@ func (l *Lab) writeCredentials() error {
 	l.Kubeconfig, err = newKubeconfig(l.apiAddress, certificate, adminToken)
 	for node := range l.nodeCount() {
 		token := rand.Text()
-		tokens = append(tokens, fmt.Sprintf("%s,system:node:%s,%[2]s,system:nodes\n", token, nodeName(node)))
+		tokens = append(tokens, fmt.Sprintf("%s,system:node:%s,%[2]s,system:nodes\n", token, NameOfNode(node)))
 		kubelet, kubeletErr := newKubeconfig(inside, certificate, token)
 		err = errors.Join(err, kubeletErr)
 		l.credentials = append(l.credentials, map[string]string{kubeconfig: string(admin), kubeletKubeconfig: string(kubelet)})

@@ -92,7 +92,7 @@ func (l *Lab) restartUntilLogged(ctx context.Context, node int, name, line strin
 
 // ReregisterNode deletes a Node, and returns once its kubelet has registered it again, which it does only as it starts.
 func (l *Lab) ReregisterNode(ctx context.Context, node int) error {
-	object := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName(node)}}
+	object := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: NameOfNode(node)}}
 	if err := l.Client.Delete(ctx, object); err != nil {
 		return err
 	}

@@ -78,7 +78,7 @@ func (g Guest) kernel() programs.Kernel {
 
 // shareDir is the directory that a guest has as /share. It also holds the guest's disk.
 func shareDir(node int) string {
-	return filepath.Join(workDir, nodeName(node))
+	return filepath.Join(workDir, NameOfNode(node))
 }
 
 // startGuests gives each guest a copy of the first node's image store, which must
@@ -108,7 +108,7 @@ func (l *Lab) startGuests(ctx context.Context, paths map[string]string) error {
 	}
 	for i, guest := range l.options.Guests {
 		node := 1 + l.options.MoreNodes + i
-		fmt.Fprintln(l.options.Progress, "Booting", nodeName(node), "in QEMU")
+		fmt.Fprintln(l.options.Progress, "Booting", NameOfNode(node), "in QEMU")
 		if err := l.fillShare(ctx, node, guest, paths); err != nil {
 			return err
 		}
@@ -142,7 +142,7 @@ func (l *Lab) fillShare(ctx context.Context, node int, guest Guest, paths map[st
 	files := map[string]string{
 		share + "/boot.sh": bootScript, share + "/setup.sh": guest.Setup, share + "/" + gpuDriverName: string(self),
 		share + "/settings": fmt.Sprintf("NODE=%s ADDRESS=%s CONTROL_PLANE=%s SERVICE=%s SHELL_PORT=%s LOGS=/share/guest CACHE=%q KUBELET_ARGS=%q\n",
-			nodeName(node), nodeIP(node), nodeIP(0), serviceIP, shellPort, l.store.Cache, strings.Join(l.kubeletArgs(node), " ")),
+			NameOfNode(node), nodeIP(node), nodeIP(0), serviceIP, shellPort, l.store.Cache, strings.Join(l.kubeletArgs(node), " ")),
 	}
 	if guest.Adapter != nil {
 		module, err := l.store.SoftHCA(ctx, guest.kernel())
@@ -191,7 +191,7 @@ func (l *Lab) InGuest(node int, script string) (string, error) {
 	output, err := io.ReadAll(conn)
 	text, succeeded := strings.CutSuffix(string(output), success)
 	if !succeeded {
-		return text, errors.Join(fmt.Errorf("on %s, %q failed: %s", nodeName(node), script, text), err)
+		return text, errors.Join(fmt.Errorf("on %s, %q failed: %s", NameOfNode(node), script, text), err)
 	}
 	return text, nil
 }

@@ -84,7 +84,7 @@ func setUp(config initConfig) error {
 			return err
 		}
 	}
-	if err := unix.Sethostname([]byte(nodeName(config.Index))); err != nil {
+	if err := unix.Sethostname([]byte(NameOfNode(config.Index))); err != nil {
 		return fmt.Errorf("set the host name: %w", err)
 	}
 	fabric, err := openFabric(config.Index)

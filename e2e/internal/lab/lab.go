@@ -266,8 +266,8 @@ func (l *Lab) Logs(lines int) string {
 	return text.String()
 }
 
-// nodeName names a node by its index. The nodes in sandboxes come first, then the guests.
-func nodeName(index int) string { return "node-" + strconv.Itoa(index) }
+// NameOfNode names a node by its index. The nodes in sandboxes come first, then the guests.
+func NameOfNode(index int) string { return "node-" + strconv.Itoa(index) }
 
 func nodeIP(index int) string { return "192.0.2." + strconv.Itoa(10+index) }
 

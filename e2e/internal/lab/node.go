@@ -201,7 +201,7 @@ func (l *Lab) startKubelet(ctx context.Context, s *sandbox, node int) error {
 func (l *Lab) nodesReady(ctx context.Context) error {
 	for index := range l.nodeCount() {
 		var node corev1.Node
-		if err := l.Client.Get(ctx, client.ObjectKey{Name: nodeName(index)}, &node); err != nil {
+		if err := l.Client.Get(ctx, client.ObjectKey{Name: NameOfNode(index)}, &node); err != nil {
 			return err
 		}
 		if !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {

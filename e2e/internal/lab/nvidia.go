@@ -55,7 +55,7 @@ func (l *Lab) startNVIDIA(ctx context.Context, s *sandbox, node int) error {
 	args := []string{"--nvidia-driver-root=" + nvidiaRoot, "--container-driver-root=" + nvidiaRoot}
 	kubeletSocket := "/var/lib/kubelet/device-plugins/kubelet.sock"
 	if !l.options.DevicePlugin {
-		args = append(args, "--node-name="+nodeName(node), "--kubeconfig="+kubeconfig, "--image-name="+ProbeImage, "--cdi-root="+CDIDir,
+		args = append(args, "--node-name="+NameOfNode(node), "--kubeconfig="+kubeconfig, "--image-name="+ProbeImage, "--cdi-root="+CDIDir,
 			"--kubelet-plugins-directory-path="+KubeletDir+"/plugins", "--kubelet-registrar-directory-path="+KubeletDir+"/plugins_registry",
 			// NVIDIA's hook only links libraries and updates the loader's cache, and the lab's image has neither.
 			"--nvidia-cdi-hook-path=/bin/true")

@@ -30,7 +30,7 @@ func (l *Lab) ConnectPods(ctx context.Context) error {
 				continue
 			}
 			if err := l.routeToPods(from, to); err != nil {
-				return fmt.Errorf("route from %s to the pods of %s: %w", nodeName(from), nodeName(to), err)
+				return fmt.Errorf("route from %s to the pods of %s: %w", NameOfNode(from), NameOfNode(to), err)
 			}
 		}
 	}

@@ -35,7 +35,7 @@ func (l *Lab) makeDisk(ctx context.Context, root string, node int) error {
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Env = []string{"MKE2FS_CONFIG=" + filepath.Join(root, "etc/mke2fs.conf")}
 	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("make the disk of %s: %w: %s", nodeName(node), err, output)
+		return fmt.Errorf("make the disk of %s: %w: %s", NameOfNode(node), err, output)
 	}
 	return os.RemoveAll(l.Path(contents))
 }
@@ -75,7 +75,7 @@ func (l *Lab) boot(root string, node int, guest Guest) error {
 	}
 	cmd.Path = args[0]
 	cmd.Args = args
-	return l.supervise(nodeName(node), cmd)
+	return l.supervise(NameOfNode(node), cmd)
 }
 
 func tapName(node, nic int) string {

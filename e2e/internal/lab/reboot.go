@@ -53,7 +53,7 @@ func (l *Lab) RebootGuest(ctx context.Context, node int, whileDown func()) error
 	if err != nil {
 		return err
 	}
-	if _, err := l.kill(nodeName(node)); err != nil {
+	if _, err := l.kill(NameOfNode(node)); err != nil {
 		return err
 	}
 	whileDown()
@@ -62,7 +62,7 @@ func (l *Lab) RebootGuest(ctx context.Context, node int, whileDown func()) error
 	}
 	return l.Until(ctx, func() error {
 		var reported corev1.Node
-		if err := l.Client.Get(ctx, client.ObjectKey{Name: nodeName(node)}, &reported); err != nil {
+		if err := l.Client.Get(ctx, client.ObjectKey{Name: NameOfNode(node)}, &reported); err != nil {
 			return err
 		}
 		if reported.Status.NodeInfo.BootID == strings.TrimSpace(oldBootID) {

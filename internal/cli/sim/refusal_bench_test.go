@@ -15,6 +15,7 @@ import (
 	"railyard.dev/railyard/internal/model/machine"
 	"railyard.dev/railyard/internal/model/publish"
 	"railyard.dev/railyard/internal/testenv"
+	"railyard.dev/railyard/internal/testenv/figures"
 )
 
 // eightRails has 8 GPUs, each on a root of its own with a NIC of 8 VFs.
@@ -40,13 +41,13 @@ func plainVFsOnly(b *testing.B, m machine.Machine) *sim.Allocator {
 	return sim.NewAllocator(nodeName, slices.Concat(gpus, dradevice.Slices(nodeName, offer.Devices)))
 }
 
-func timeToRefuse(b *testing.B, node *sim.Allocator, specs ...resourceapi.ResourceClaimSpec) time.Duration {
+func millisecondsToRefuse(b *testing.B, node *sim.Allocator, specs ...resourceapi.ResourceClaimSpec) float64 {
 	b.Helper()
 	start := time.Now()
 	if _, err := node.Try(b.Context(), specs...); !errors.Is(err, sim.ErrNoFit) && !errors.Is(err, sim.ErrTimeout) {
 		b.Fatalf("want the node refused, got %v", err)
 	}
-	return time.Since(start)
+	return time.Since(start).Seconds() * 1000
 }
 
 // BenchmarkRefusal times both claims in each round, and reports medians. The last
@@ -68,17 +69,17 @@ func BenchmarkRefusal(b *testing.B) {
 					}
 				}
 				claim := aligned(b, v1alpha1.AlignedClaimSpec{GPUs: 8})
-				var alignedTimes, pcieRootTimes []time.Duration
+				var alignedTimes, pcieRootTimes figures.Rounds
 				for b.Loop() {
 					for range 10 {
-						alignedTimes = append(alignedTimes, timeToRefuse(b, ours, claim))
+						alignedTimes = append(alignedTimes, millisecondsToRefuse(b, ours, claim))
 					}
-					pcieRootTimes = append(pcieRootTimes, timeToRefuse(b, theirs, pcieRootClaim(8)))
+					pcieRootTimes = append(pcieRootTimes, millisecondsToRefuse(b, theirs, pcieRootClaim(8)))
 				}
 				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(medianMs(alignedTimes), "aligned-ms")
-				b.ReportMetric(medianMs(pcieRootTimes), "pcieRoot-ms")
-				b.ReportMetric(medianMs(pcieRootTimes)/medianMs(alignedTimes), "times-faster")
+				b.ReportMetric(alignedTimes.Median(), "aligned-ms")
+				b.ReportMetric(pcieRootTimes.Median(), "pcieRoot-ms")
+				b.ReportMetric(pcieRootTimes.Median()/alignedTimes.Median(), "times-faster")
 			})
 		}
 	}
@@ -92,12 +93,12 @@ func BenchmarkHardRefusal(b *testing.B) {
 	}
 	run := func(name string, node *sim.Allocator, specs ...resourceapi.ResourceClaimSpec) {
 		b.Run(name, func(b *testing.B) {
-			var times []time.Duration
+			var times figures.Rounds
 			for b.Loop() {
-				times = append(times, timeToRefuse(b, node, specs...))
+				times = append(times, millisecondsToRefuse(b, node, specs...))
 			}
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(medianMs(times), "ms")
+			b.ReportMetric(times.Median(), "ms")
 		})
 	}
 	claimFor := func(gpus int32) resourceapi.ResourceClaimSpec {
@@ -118,9 +119,4 @@ func BenchmarkHardRefusal(b *testing.B) {
 	run("8 GPUs, then an unmet claim", eight, claimFor(8), unmet)
 	run("4 GPUs, then an unmet claim", eight, claimFor(4), unmet)
 	run("an unmet claim, then 4 GPUs", eight, unmet, claimFor(4))
-}
-
-func medianMs(times []time.Duration) float64 {
-	slices.Sort(times)
-	return times[len(times)/2].Seconds() * 1000
 }
