@@ -172,6 +172,9 @@ func nameOf(nic v1alpha1.NICStatus) string {
 }
 
 func rateOf(nic v1alpha1.NICStatus) string {
+	if nic.RateMbps == 0 {
+		return "unknown speed"
+	}
 	return fmt.Sprintf("%g Gb/s", float64(nic.RateMbps)/1000)
 }
 

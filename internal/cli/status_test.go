@@ -49,6 +49,12 @@ func TestAThousandNodesGetASummary(t *testing.T) {
 	testenv.Equal(t, "the doctor's summary fits a screen", true, strings.Count(output, "\n") < 30)
 }
 
+func TestALinkWithoutARateHasAnUnknownSpeed(t *testing.T) {
+	f := newFleet(t, 1)
+	f.rdmaNodes[0].Status.NICs[0].RateMbps = 0
+	testenv.Mentions(t, squeezed(f.mustRun("status")), " RoCE unknown speed ", " RoCE 400 Gb/s ")
+}
+
 func TestNoRowSaysOKForWhatCannotWork(t *testing.T) {
 	onAllRails := func(f *fleet, reason string) {
 		for rail := range 8 {
