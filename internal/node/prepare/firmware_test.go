@@ -102,6 +102,22 @@ func TestIdleVFsCostNoFirmwareCommands(t *testing.T) {
 	}
 }
 
+func TestAnInfiniBandPFIsAskedAboutAVFOnlyIfTheClaimSetsSomething(t *testing.T) {
+	// The kernel refuses a request for so long a name, so a Prepare that asks the PF fails.
+	const refusedName = "a-name-that-no-interface-can-have"
+	prepareVF := func(layer v1alpha1.LinkLayer, fields string) error {
+		n := newNodeOf(t, machine.Machine{NICs: eightNICs(layer).NICs[:1]}.WithVFs(2))
+		vf := &n.devices[0]
+		testenv.Equal(t, "the mode", v1alpha1.ModeVF, vf.Members[0].Mode)
+		vf.Members[0].PFName = refusedName
+		_, err := n.Prepare(t.Context(), withConfig(claim("a", vf.Name), resourceapi.AllocationConfigSourceClass, fields))
+		return err
+	}
+	testenv.Check(t, prepareVF(v1alpha1.LinkLayerInfiniBand, `"devicesOnly": true`))
+	testenv.Fails(t, prepareVF(v1alpha1.LinkLayerInfiniBand, `"devicesOnly": true, "linkState": "Enable"`), "read the VFs of "+refusedName)
+	testenv.Fails(t, prepareVF(v1alpha1.LinkLayerRoCE, `"devicesOnly": true`), "read the VFs of "+refusedName)
+}
+
 func BenchmarkFirmwareReads(b *testing.B) {
 	for _, layer := range linkLayers {
 		for _, vfs := range []int{8, 127} {
