@@ -73,22 +73,39 @@ func newPlanner(ctx context.Context, node Environment, options Options, claim *r
 	return p, nil
 }
 
+// allocatedParts returns the parts of the devices that a claim was allocated. It skips a device that the node does not have.
+func allocatedParts(node Environment, claim *resourceapi.ResourceClaim) (parts []AllocatedDevice) {
+	for _, result := range claim.Status.Allocation.Devices.Results {
+		if published, ok := node.Device(result.Device); ok && result.Driver == v1alpha1.DriverName {
+			parts = append(parts, partsOf(published, result)...)
+		}
+	}
+	return parts
+}
+
+// partsOf returns the parts of a published device, with what the allocation says about them.
+func partsOf(published dradevice.Device, result resourceapi.DeviceRequestAllocationResult) (parts []AllocatedDevice) {
+	for _, part := range published.Parts(result) {
+		device := AllocatedDevice{
+			Device: part, Request: result.Request, Pool: result.Pool, ShareID: result.ShareID, AdminAccess: ptr.Deref(result.AdminAccess, false),
+		}
+		if published.Type == dradevice.TypeNode {
+			device.NodeDevice = published.Name
+		}
+		parts = append(parts, device)
+	}
+	return parts
+}
+
 // candidates lists the devices that the claim may end up with. It narrows a pooled device to the VFs that the plan
 // will pick, because reading each of the pool's other VFs can cost firmware commands.
 func (p *planner) candidates(claim *resourceapi.ResourceClaim) (devices []dradevice.Device) {
 	picked := &Record{}
 	holders := append(slices.Clone(p.others), picked)
-	for _, result := range claim.Status.Allocation.Devices.Results {
-		published, ok := p.node.Device(result.Device)
-		if !ok || result.Driver != v1alpha1.DriverName {
-			continue
-		}
-		for _, part := range published.Parts(result) {
-			device := AllocatedDevice{Device: part, AdminAccess: ptr.Deref(result.AdminAccess, false)}
-			device.pickFreeVF(holders)
-			picked.Devices = append(picked.Devices, device)
-			devices = append(devices, device.Device)
-		}
+	for _, device := range allocatedParts(p.node, claim) {
+		device.pickFreeVF(holders)
+		picked.Devices = append(picked.Devices, device)
+		devices = append(devices, device.Device)
 	}
 	isTicket := func(d dradevice.Device) bool { return d.Type == dradevice.TypeTicket }
 	if !slices.ContainsFunc(devices, isTicket) {
@@ -143,19 +160,13 @@ func (p *planner) addResult(record *Record, result resourceapi.DeviceRequestAllo
 	if !ok {
 		return fmt.Errorf("this node has no device %s: delete the pod, so that its claim is allocated again", result.Device)
 	}
-	parts := published.Parts(result)
+	parts := partsOf(published, result)
 	if len(record.Devices)+len(parts) > maxDevices {
 		return fmt.Errorf("the claim stands for more than the limit of %d pairs and VFs: split it into several claims", maxDevices)
 	}
-	for _, part := range parts {
-		device := AllocatedDevice{
-			Device: part, Request: result.Request, Pool: result.Pool, ShareID: result.ShareID,
-			AdminAccess: result.AdminAccess != nil && *result.AdminAccess, Management: given.ManagementDevices,
-			Confined: p.inventory.NetnsMode == inventory.NetnsExclusive,
-		}
-		if published.Type == dradevice.TypeNode {
-			device.NodeDevice = published.Name
-		}
+	for _, device := range parts {
+		device.Management = given.ManagementDevices
+		device.Confined = p.inventory.NetnsMode == inventory.NetnsExclusive
 		if err := p.addDevice(record, device, given); err != nil {
 			return err
 		}

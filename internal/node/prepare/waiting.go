@@ -11,7 +11,6 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/internal/model/dradevice"
 )
 
@@ -70,10 +69,8 @@ func (p *Preparer) noteWaiting(claim *resourceapi.ResourceClaim, outcome error) 
 		return
 	}
 	var devices []dradevice.Device
-	for _, result := range claim.Status.Allocation.Devices.Results {
-		if device, ok := p.node.Device(result.Device); ok && result.Driver == v1alpha1.DriverName {
-			devices = append(devices, device.Parts(result)...)
-		}
+	for _, part := range allocatedParts(p.node, claim) {
+		devices = append(devices, part.Device)
 	}
 	p.waiting.add(claim.UID, devices, time.Now())
 }
