@@ -15,6 +15,7 @@ import (
 
 	"railyard.dev/railyard/api/v1alpha1"
 	"railyard.dev/railyard/e2e/internal/lab"
+	"railyard.dev/railyard/e2e/internal/programs"
 	"railyard.dev/railyard/internal/base/attribute"
 	"railyard.dev/railyard/internal/model/claimstatus"
 	"railyard.dev/railyard/internal/testenv"
@@ -28,11 +29,18 @@ func TestWorkloadDRA(t *testing.T) {
 	})
 	c.scenario("the README's label on the default install", func(c cluster) {
 		readmeLabel(c)
-		eventuallyEqual(c, "status entries, and pairs in them", []int{1, 8}, func() ([]int, error) {
-			allocated, err := c.claimOf(c.running("readme"))
-			return []int{len(allocated.Status.Devices), len(claimstatus.Of(allocated))}, err
-		})
-		c.wantRDMA("explain readme", dgxPairs[0].gpu, dgxPairs[7].gpu)
+		if programs.Release() == "1.34" {
+			// Under this scheduler, the label asks for the node's pairs one by one.
+			wantEightPairsIn(c, "readme", 8)
+		} else {
+			wantEightPairsIn(c, "readme", 1)
+		}
+	})
+	c.scenario("a template asks for a whole node", func(c cluster) {
+		c.apply(aligned("whole", "gpus: 8, wholeNode: true"), pod("whole", "whole"))
+		wantRailsOfGPUs(c, "whole", 0, 1, 2, 3, 4, 5, 6, 7)
+		c.wantEvent("whole", v1alpha1.ReasonRDMAAligned, dgxPairs[0].gpu, dgxPairs[7].gpu)
+		wantEightPairsIn(c, "whole", 1)
 	})
 	c.scenario("a pod prefers one NUMA node, and a pod's own GPU claim gets its NICs", func(c cluster) {
 		c.apply(podWithLimits("one", labelled, "nvidia.com/gpu: 1"))
@@ -73,6 +81,16 @@ func readmeLabel(c cluster) {
 	wantRailsOfGPUs(c, "readme", 0, 1, 2, 3, 4, 5, 6, 7)
 	c.wantEvent("readme", v1alpha1.ReasonRDMAAligned, dgxPairs[0].gpu, dgxPairs[7].gpu)
 	testenv.Mentions(c, *c.running("readme").Spec.ResourceClaims[0].ResourceClaimTemplateName, "railyard-")
+}
+
+// wantEightPairsIn checks that the status of a pod's claim has 8 pairs in a number of entries, and that explain finds them.
+func wantEightPairsIn(c cluster, pod string, entries int) {
+	c.Helper()
+	eventuallyEqual(c, "status entries, and pairs in them", []int{entries, 8}, func() ([]int, error) {
+		allocated, err := c.claimOf(c.running(pod))
+		return []int{len(allocated.Status.Devices), len(claimstatus.Of(allocated))}, err
+	})
+	c.wantRDMA("explain "+pod, dgxPairs[0].gpu, dgxPairs[7].gpu)
 }
 
 // wantRailsOfGPUs checks that a pod has the DGX's GPUs with these indices, and the NIC of each.

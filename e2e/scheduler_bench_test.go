@@ -31,18 +31,24 @@ func TestBenchScheduler(t *testing.T) {
 	f.measure("Empty", measureEmpty)
 	f.measure("HalfBusy", measureHalfBusy)
 	// This part comes last, because it adds nodes.
-	f.measure("5000Nodes", func(f *fleet) figures.Set {
-		f.grow(5000)
-		return measureWholeNode(f, 8, "5000Nodes")
-	})
+	f.measure("5000Nodes", measure5000Nodes)
 }
 
 func TestBenchOldScheduler(t *testing.T) {
 	if programs.Release() != "1.34" {
 		t.Skip("its figures are for K8S=1.34")
 	}
-	// This scheduler takes some ten seconds for each pod of either kind, so one pod is enough for a round.
-	measureWholeNode(startScheduling(t), 1, "On134").Record(t)
+	f := startScheduling(t)
+	f.publishFragmented()
+	// This scheduler takes some ten seconds for a pod that has one request for 8 GPUs, so one such pod is enough for a round.
+	rates := f.inTurns("5", f.rateOf("eight-gpus", 1), f.rateOf("whole-node", 1), f.rateOf("eight-pairs", 6))
+	gpuOnly, wholeNode, windows := rates[0], rates[1], rates[2]
+	found := figures.Set{
+		"podsPerSecondGPUOnlyOn134": gpuOnly.Median(), "podsPerSecondWholeNodeOn134": wholeNode.Median(), "podsPerSecondFragmentedOn134": windows.Median(),
+	}
+	found.AddRatio("scheduleWholeNodeVsGPUOnlyOn134", wholeNode, gpuOnly)
+	found.AddRatio("scheduleFragmentedVsGPUOnlyOn134", windows, gpuOnly)
+	found.Record(t)
 }
 
 // startScheduling returns a fleet of 1,000 nodes without slices, and creates the templates of all parts.
@@ -155,12 +161,13 @@ func measureFragmented(f *fleet) figures.Set {
 	return found
 }
 
-// measureWholeNode compares whole-node pods with pods for 8 GPUs alone. The suffix ends the key of each figure.
-func measureWholeNode(f *fleet, pods int, suffix string) figures.Set {
+func measure5000Nodes(f *fleet) figures.Set {
+	f.grow(5000)
 	f.publishFragmented()
-	rates := f.inTurns("8", f.rateOf("eight-gpus", pods), f.rateOf("whole-node", pods))
-	found := figures.Set{"podsPerSecondGPUOnly" + suffix: rates[0].Median(), "podsPerSecondWholeNode" + suffix: rates[1].Median()}
-	found.AddRatio("scheduleWholeNodeVsGPUOnly"+suffix, rates[1], rates[0])
+	rates := f.inTurns("8", f.rateOf("eight-gpus", 12), f.rateOf("whole-node", 12))
+	gpuOnly, wholeNode := rates[0], rates[1]
+	found := figures.Set{"podsPerSecondGPUOnly5000Nodes": gpuOnly.Median(), "podsPerSecondWholeNode5000Nodes": wholeNode.Median()}
+	found.AddRatio("scheduleWholeNodeVsGPUOnly5000Nodes", wholeNode, gpuOnly)
 	return found
 }
 

@@ -42,6 +42,7 @@ type refusal string
 func (r refusal) Error() string { return string(r) }
 
 func newSimulation(offer *publish.Offer, release sim.Release, workloads podclaim.Settings) *simulation {
+	workloads.SchedulerTriesPermutations = release.TriesPermutations
 	s := &simulation{offer: offer, release: release, workloads: workloads, networks: map[string]*v1alpha1.RDMANetwork{}}
 	for _, gpu := range offer.Layout.GPUs {
 		s.gpus = append(s.gpus, gpu.PCIFunction)

@@ -17,6 +17,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/discovery"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -104,6 +105,10 @@ func Run(ctx context.Context, options Options, config *rest.Config) error {
 	core, err := corev1client.NewForConfigAndClient(config, mgr.GetHTTPClient())
 	if err != nil {
 		return fmt.Errorf("create the client for Events: %w", err)
+	}
+	settings.SchedulerTriesPermutations, err = schedulerTriesPermutations(discovery.NewDiscoveryClient(core.RESTClient()))
+	if err != nil {
+		return err
 	}
 	events := newEventRecorder(ctx, &corev1client.EventSinkImpl{Interface: core.Events("")}, scheme)
 

@@ -57,7 +57,8 @@ func (w webhooks) setUp(ctx context.Context, mgr manager.Manager, settings podcl
 		mgr.GetWebhookServer().Register("/pods", &admission.Webhook{Handler: pods})
 		mgr.GetWebhookServer().Register("/pod-claims", &admission.Webhook{Handler: admission.HandlerFunc(pods.JudgeClaims)})
 	}
-	mgr.GetWebhookServer().Register("/validate", &admission.Webhook{Handler: webhook.Objects{Cache: mgr.GetClient()}})
+	objects := webhook.Objects{Cache: mgr.GetClient(), SchedulerTriesPermutations: settings.SchedulerTriesPermutations}
+	mgr.GetWebhookServer().Register("/validate", &admission.Webhook{Handler: objects})
 	return errors.Join(mgr.Add(w.certificates), mgr.AddReadyzCheck("certificate", func(*http.Request) error {
 		_, err := w.certificates.Get(nil)
 		return err

@@ -13,6 +13,8 @@ type Release struct {
 	Allocator structured.Features
 	// ExtendedResources is set if a DeviceClass can serve an extended resource.
 	ExtendedResources bool
+	// TriesPermutations is set if the scheduler tries every order of the devices of one request.
+	TriesPermutations bool
 }
 
 // LatestRelease is the release whose allocator this package runs.
@@ -20,7 +22,7 @@ const LatestRelease = "1.37"
 
 // Releases has the releases that can be simulated.
 var Releases = map[string]Release{
-	"1.34": {Allocator: structured.Features{AdminAccess: true, PrioritizedList: true}},
+	"1.34": {Allocator: structured.Features{AdminAccess: true, PrioritizedList: true}, TriesPermutations: true},
 	LatestRelease: {
 		Plugin: publish.Features{MultiAllocatable: true, Taints: true, Counters: true},
 		Allocator: structured.Features{

@@ -21,9 +21,14 @@ import (
 // warningTimeout limits the wait for a cache that is still being filled. The API server waits 5 s for the whole answer.
 const warningTimeout = 2 * time.Second
 
+const slowWholeNode = "spec.wholeNode: before Kubernetes 1.36 the scheduler is slow to refuse a node that is one GPU short, " +
+	"which delays all pods: remove wholeNode, and select the nodes by a label"
+
 // Objects is the validating webhook. It refuses what Validate refuses, and warns of what cannot work in this cluster as it is now.
 type Objects struct {
 	Cache client.Reader
+	// SchedulerTriesPermutations is the field of podclaim.Settings that has the same name.
+	SchedulerTriesPermutations bool
 }
 
 // Handle implements admission.Handler.
@@ -45,6 +50,14 @@ func (o Objects) Handle(ctx context.Context, request admission.Request) admissio
 func (o Objects) warnings(ctx context.Context, request admission.Request) ([]string, error) {
 	deleting := request.Operation == admissionv1.Delete
 	switch {
+	case request.Kind.Kind == "AlignedClaimTemplate" && !deleting:
+		var object v1alpha1.AlignedClaimTemplate
+		if err := json.Unmarshal(request.Object.Raw, &object); err != nil {
+			return nil, err
+		}
+		if object.Spec.WholeNode && o.SchedulerTriesPermutations {
+			return []string{slowWholeNode}, nil
+		}
 	case request.Kind.Kind == "RDMANodePolicy" && !deleting:
 		var object v1alpha1.RDMANodePolicy
 		cluster, err := o.readCluster(ctx)

@@ -49,6 +49,18 @@ func TestWarningsAboutTheCluster(t *testing.T) {
 	testenv.Mentions(t, strings.Join(deletion.Warnings, "\n"), "in use by RDMANodePolicy rails")
 }
 
+func TestAWholeNodeGetsAWarningUnderAnOldScheduler(t *testing.T) {
+	warningsFor := func(spec string, oldScheduler bool) string {
+		handler := webhook.Objects{SchedulerTriesPermutations: oldScheduler}
+		response, _ := admit(t, handler, "AlignedClaimTemplate", "{metadata: {name: eight}, spec: {"+spec+"}}")
+		wantAllowed(t, response)
+		return strings.Join(response.Warnings, "\n")
+	}
+	testenv.Mentions(t, warningsFor("gpus: 8, wholeNode: true", true), "before Kubernetes 1.36", "remove wholeNode")
+	testenv.Equal(t, "under a new scheduler", "", warningsFor("gpus: 8, wholeNode: true", false))
+	testenv.Equal(t, "without wholeNode", "", warningsFor("gpus: 8", true))
+}
+
 func TestAnObjectIsAllowedWhenTheCacheCannotBeRead(t *testing.T) {
 	handler := webhook.Objects{Cache: fake.NewClientBuilder().WithScheme(runtime.NewScheme()).Build()}
 	response, _ := admit(t, handler, "RDMANodePolicy", "{metadata: {name: p}, spec: {nics: [{network: fabric}]}}")

@@ -112,9 +112,12 @@ func (s Settings) Permit(intent Intent, cluster Cluster) error {
 }
 
 // place chooses how the GPUs of a converted request are to be placed on their node.
-func (m *mutation) place(aligned *v1alpha1.AlignedClaimSpec, gpus GPUResource) (err error) {
-	aligned.WholeNode, err = m.takesWholeNodes(*aligned, gpus)
-	if !aligned.WholeNode {
+func (m *mutation) place(aligned *v1alpha1.AlignedClaimSpec, gpus GPUResource) error {
+	takesWholeNodes, err := m.takesWholeNodes(*aligned, gpus)
+	if takesWholeNodes {
+		// A claim for a whole node has one request for all its GPUs. A claim that goes pair by pair leaves nothing to permute.
+		aligned.WholeNode = !m.SchedulerTriesPermutations
+	} else {
 		m.preferOneNUMANode(aligned)
 	}
 	return err

@@ -129,9 +129,12 @@ func TestHowALabelledPodIsPlaced(t *testing.T) {
 	for _, test := range []struct {
 		name, labels, spec string
 		cluster            cluster
+		oldScheduler       bool
 		want               string
 	}{
 		{name: "all the GPUs of every node", spec: withGPUs(8), cluster: onlyEight, want: whole},
+		{name: "an old scheduler would try every order of the GPUs", spec: withGPUs(8), cluster: onlyEight, oldScheduler: true, want: anywhere},
+		{name: "part of a node, under an old scheduler", spec: withGPUs(4), cluster: onlyEight, oldScheduler: true, want: oneNUMANode},
 		{name: "smaller nodes could not run it anyway", spec: withGPUs(8), cluster: cluster{nodes: []node{eight, newNode(t, "four", "gb200", fromDRA, "")}}, want: whole},
 		{name: "a larger node would be lost", spec: withGPUs(8), cluster: cluster{nodes: []node{eight, sixteen}}, want: oneNUMANode},
 		{name: "the larger node is not selected", spec: "nodeSelector: {pool: eight}, " + withGPUs(8), cluster: cluster{nodes: []node{eight, sixteen}}, want: whole},
@@ -151,7 +154,9 @@ func TestHowALabelledPodIsPlaced(t *testing.T) {
 		{name: "Kueue admits no subrequests", spec: kueueGate + withGPUs(4), cluster: onlyEight, want: anywhere},
 	} {
 		pod := parse(t, "labels: {"+cmp.Or(test.labels, "app: a")+", rdma: 'true'}", test.spec)
-		_, err := settings(t, true).Mutate(pod, test.cluster)
+		s := settings(t, true)
+		s.SchedulerTriesPermutations = test.oldScheduler
+		_, err := s.Mutate(pod, test.cluster)
 		testenv.Check(t, err)
 		aligned := onlyIntent(t, pod).Aligned
 		got := string(aligned.PreferWithin)

@@ -33,6 +33,10 @@ type Settings struct {
 	QueueLabels []string `json:"queueLabels"`
 	// PairsNeedGPUs refuses a pod that asks for more pairs and tickets than GPUs.
 	PairsNeedGPUs bool `json:"pairsNeedGPUs"`
+
+	// SchedulerTriesPermutations is a fact about the cluster, and not a choice. Such a scheduler tries every order of
+	// a node's seven free GPUs before it refuses one request for eight.
+	SchedulerTriesPermutations bool `json:"-"`
 }
 
 // Conversion says when GPU requests are converted. Its JSON form is "auto", true or false.
