@@ -81,17 +81,22 @@ func (h *host) save(link netlink.Link) (*HostState, error) {
 // leaves it out. The caller must record the links after this call and before it calls Attach.
 func FinishSaving(links []Link) {
 	defaults := sync.OnceValue(func() []Sysctl { return readSysctls("default") })
+	var reads sync.WaitGroup
+	defer reads.Wait()
 	for _, link := range links {
 		saved := link.Saved
 		if saved == nil || !saved.SysctlsUnread {
 			continue
 		}
-		// IPv6's MTU follows the link's MTU unless it is set separately, and an IPoIB interface may come back with a lower MTU.
-		followsLink := Sysctl{Family: "ipv6", Name: "mtu", Value: strconv.Itoa(saved.MTU)}
-		// A link that comes back starts from the namespace's defaults, so only the other values are saved.
-		saved.Sysctls = slices.DeleteFunc(readSysctls(link.HostName), func(s Sysctl) bool {
-			return s == followsLink || slices.Contains(defaults(), s)
+		reads.Go(func() {
+			// IPv6's MTU follows the link's MTU unless it is set separately, and an IPoIB interface may come back with a lower MTU.
+			followsLink := Sysctl{Family: "ipv6", Name: "mtu", Value: strconv.Itoa(saved.MTU)}
+			// A link that comes back starts from the namespace's defaults, so only the other values are saved.
+			saved.Sysctls = slices.DeleteFunc(readSysctls(link.HostName), func(s Sysctl) bool {
+				return s == followsLink || slices.Contains(defaults(), s)
+			})
 		})
+		// The kernel serves one ethtool request at a time, under its RTNL lock.
 		saved.Driver = readDriverSettings(link.HostName)
 		saved.SysctlsUnread = false
 	}
