@@ -125,7 +125,7 @@ func measureStart(c cluster, mode v1alpha1.Mode) figures.Set {
 	// The first pod only warms the caches.
 	withLinks()
 	before := c.secondsSpentOn("prepare")
-	times := c.inTurns("20", plain, withLinks)
+	times := c.inTurns("30", plain, withLinks)
 	suffix := string(mode)
 	found := figures.Set{
 		"podStartPlainMs" + suffix: times[0].Median(),

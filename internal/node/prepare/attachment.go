@@ -54,7 +54,16 @@ func (p *Preparer) Attach(ctx context.Context, request hook.Request, namespace *
 	if err != nil {
 		return nil, err
 	}
-	if err := p.attachLocked(ctx, record, request, wanted, namespace); err != nil {
+	wasAttached := record.isAttachedTo(wanted.Namespace)
+	// A container that has waited for the attach itself has nothing to repair.
+	if !wasAttached || !lock.justAttached {
+		err = p.attachLocked(ctx, record, request, wanted, namespace)
+	}
+	lock.justAttached = err == nil && !wasAttached && record.isAttachedTo(wanted.Namespace)
+	if err == nil {
+		err = record.checkDeviceNodes(request.DeviceNodesDigest)
+	}
+	if err != nil {
 		err = fmt.Errorf("claim %s: %w", record.Claim, err)
 		if errors.Is(err, attach.ErrTimeout) {
 			lock.timedOut = wanted
@@ -80,10 +89,18 @@ func (p *Preparer) attachLocked(ctx context.Context, record *Record, request hoo
 			return err
 		}
 	}
-	if err := p.attach(ctx, record, wanted, file, request.DeviceNodesOnly); err != nil {
-		return err
-	}
-	if request.DeviceNodesDigest != "" && request.DeviceNodesDigest != record.DeviceNodesDigest {
+	return p.attach(ctx, record, wanted, file, request.DeviceNodesOnly)
+}
+
+// isAttachedTo reports whether an attach to a namespace has been completed.
+func (r *Record) isAttachedTo(namespace uint64) bool {
+	return r.Attachment != nil && r.Attachment.Complete && r.Attachment.Namespace == namespace
+}
+
+// checkDeviceNodes fails if a container was created with other device nodes than the claim has now.
+// The digest is empty for a request that is not about a container.
+func (r *Record) checkDeviceNodes(digest string) error {
+	if digest != "" && digest != r.DeviceNodesDigest {
 		return errors.New("its device nodes changed when it was attached, after this container was given them: " +
 			"the next container gets the right nodes; turn NRI on, or raise its request timeout, so that the first container does too")
 	}
@@ -314,10 +331,13 @@ func (p *Preparer) followMovedLinks(ctx context.Context, record *Record) error {
 	if !record.Moves() || len(record.PodRDMADevices) > 0 {
 		return nil
 	}
-	if err := attach.AwaitRDMADevices(ctx, func() error {
-		return p.refresh(record, func() []absentFunction { return absentFunctions(record) })
-	}); err != nil {
-		return err
+	// A later container may follow any change, such as the reload of a module. The first attach looks only for the effect of its moves.
+	if record.Attachment.Complete || !p.hasSameVerbsNodes(record) {
+		if err := attach.AwaitRDMADevices(ctx, func() error {
+			return p.refresh(record, func() []absentFunction { return absentFunctions(record) })
+		}); err != nil {
+			return err
+		}
 	}
 	if err := record.applyTrafficClasses(); err != nil {
 		return err

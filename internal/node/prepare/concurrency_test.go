@@ -172,6 +172,26 @@ func TestTheHookHearsOfAnEarlyAttachsTimeoutAndTheNICMovesOnlyOnce(t *testing.T)
 	testenv.Equal(t, "moves, in and out", []inventory.Address{nic, nic}, moves)
 }
 
+func TestAHookThatWaitsForTheEarlyAttachStillChecksItsContainer(t *testing.T) {
+	n := newNode(t)
+	testenv.IP(t, "link set far-ens0v0 down")
+	digest := n.prepare(claim("a", n.pair("VF", "ens0"))).DeviceNodesDigest
+	pod := testenv.NewNetns(t)
+	early := n.startAttach(t.Context(), hook.Request{ClaimUID: "a", BestEffort: true}, pod)
+	stale := n.startAttach(t.Context(), hook.Request{ClaimUID: "a", DeviceNodesDigest: "stale"}, pod)
+	for n.CallsAbout("a") < 2 {
+		time.Sleep(time.Millisecond)
+	}
+	testenv.IP(t, "link set far-ens0v0 up")
+	testenv.Check(t, <-early)
+	testenv.Fails(t, <-stale, "device nodes changed")
+
+	// A container that comes later gets its links repaired.
+	testenv.Inside(t, pod, func() { testenv.IP(t, "link set rdma0 down") })
+	testenv.Check(t, <-n.startAttach(t.Context(), hook.Request{ClaimUID: "a", DeviceNodesDigest: digest}, pod))
+	testenv.Equal(t, "links that are up", []string{"rdma0"}, linksUpIn(t, pod))
+}
+
 func TestClaimsThatAreAttachedToOnePodAtOnceGetNamesOfTheirOwn(t *testing.T) {
 	n := newNode(t)
 	claims, pod := []string{"a", "b", "c", "d"}, testenv.NewNetns(t)

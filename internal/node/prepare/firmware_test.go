@@ -102,6 +102,15 @@ func TestIdleVFsCostNoFirmwareCommands(t *testing.T) {
 	}
 }
 
+func TestTheFirstAttachCostsNoFirmwareCommands(t *testing.T) {
+	n := newNode(t)
+	meter := testenv.NewFirmwareMeter(n.sysfs)
+	n.options.Sysfs = meter
+	n.restart()
+	n.prepare(claim("a", n.pair("VF", "ens0"), n.pair("VF", "ens1")))
+	testenv.Equal(t, "reads", 0, meter.During(func() { testenv.Check(t, n.attach("a", "pod", testenv.NewNetns(t))) }))
+}
+
 func TestAnInfiniBandPFIsAskedAboutAVFOnlyIfTheClaimSetsSomething(t *testing.T) {
 	// The kernel refuses a request for so long a name, so a Prepare that asks the PF fails.
 	const refusedName = "a-name-that-no-interface-can-have"

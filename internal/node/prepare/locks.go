@@ -25,6 +25,8 @@ type lock struct {
 	// timedOut is the last attach under this lock that ran out of time, and timeoutErr is its error.
 	timedOut   hook.Attachment
 	timeoutErr error
+	// justAttached is set if the last attach under this lock was the one that completed the claim's attachment.
+	justAttached bool
 }
 
 // acquire waits for the key's lock. It returns the lock, and a function that releases it.

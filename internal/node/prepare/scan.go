@@ -18,6 +18,8 @@ import (
 	"railyard.dev/railyard/pkg/inventory"
 )
 
+const pciDevices = "bus/pci/devices"
+
 // Scan returns the node's inventory and the records of the prepared claims. A function that is in a pod appears as it
 // was before it left the host. Scan waits for no claim's lock.
 func (p *Preparer) Scan(ctx context.Context) (*inventory.Inventory, []*Record, error) {
@@ -58,6 +60,22 @@ func (p *Preparer) scanOf(record *Record) (*inventory.Inventory, error) {
 		devices = append(devices, device.Device)
 	}
 	return p.scanFor(devices)
+}
+
+// hasSameVerbsNodes reports whether each RDMA device of a claim still has the name and the verbs node that the record
+// says. Unlike a scan, it reads nothing that costs a firmware command. It vouches for no claim that has management nodes.
+func (p *Preparer) hasSameVerbsNodes(record *Record) bool {
+	for _, device := range record.Devices {
+		for _, function := range device.Functions {
+			for _, rdma := range function.RDMADevices {
+				owner, _ := fs.ReadFile(p.options.Sysfs, path.Join(pciDevices, string(function.Address), "infiniband_verbs", rdma.Verbs.Name, "ibdev"))
+				if device.Management || strings.TrimSpace(string(owner)) != rdma.Name {
+					return false
+				}
+			}
+		}
+	}
+	return true
 }
 
 // scans tracks the scans that are under way. It tells each scan which functions have begun to leave the host since the
@@ -182,7 +200,7 @@ func (p *Preparer) locator(record *Record) attach.Locator {
 // interfacesOf lists a function's interfaces in the order of their ports. It is used when the function's RDMA device is
 // in a pod, so that the inventory has no ports for the function.
 func (p *Preparer) interfacesOf(address inventory.Address) []string {
-	dir := path.Join("bus/pci/devices", string(address), "net")
+	dir := path.Join(pciDevices, string(address), "net")
 	entries, _ := fs.ReadDir(p.options.Sysfs, dir)
 	names := make([]string, len(entries))
 	for _, entry := range entries {
