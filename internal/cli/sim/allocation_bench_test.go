@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"errors"
 	"testing"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -11,14 +12,33 @@ import (
 	"railyard.dev/railyard/internal/testenv/figures"
 )
 
-// BenchmarkAllocation measures the allocator's processor time on one idle node. The scheduler spends it on each node that it considers.
+// BenchmarkAllocation measures the allocator's processor time on one node. The scheduler spends it on each node that it considers.
 func BenchmarkAllocation(b *testing.B) {
-	node, _ := newNodeWith(b, eightRails(false), sim.Releases[sim.LatestRelease].Plugin)
+	b.Run("idle", func(b *testing.B) { measureAllocation(b, eightRailsNode(b, false), "") })
+	b.Run("one GPU short", func(b *testing.B) {
+		node := eightRailsNode(b, false)
+		node.Occupy(v1alpha1.DefaultGPUClassName, sim.GPUName(3))
+		measureAllocation(b, node, "GPUShort")
+	})
+	b.Run("one link down", func(b *testing.B) { measureAllocation(b, eightRailsNode(b, true), "LinkDown") })
+}
+
+func eightRailsNode(b *testing.B, nicDown bool) *sim.Allocator {
+	b.Helper()
+	node, _ := newNodeWith(b, eightRails(nicDown), sim.Releases[sim.LatestRelease].Plugin)
+	return node
+}
+
+// measureAllocation times three claims for 8 GPUs, whether or not they fit. The suffix ends the key of each figure.
+func measureAllocation(b *testing.B, node *sim.Allocator, suffix string) {
+	b.Helper()
 	microseconds := func(spec resourceapi.ResourceClaimSpec) func() float64 {
 		return func() float64 {
-			took := figures.ProcessorTime(b, 200, func() {
-				_, err := node.Try(b.Context(), spec)
-				testenv.Check(b, err)
+			took := figures.ProcessorTime(b, 100, func() {
+				// Every claim must fit the idle node, which has no suffix.
+				if _, err := node.Try(b.Context(), spec); suffix == "" || !errors.Is(err, sim.ErrNoFit) {
+					testenv.Check(b, err)
+				}
 			})
 			return float64(took.Microseconds())
 		}
@@ -35,8 +55,10 @@ func BenchmarkAllocation(b *testing.B) {
 		}
 	}
 	b.ReportMetric(0, "ns/op")
-	found := figures.Set{"allocateUsGPUOnly": times[0].Median(), "allocateUsWholeNode": times[1].Median(), "allocateUsWindows": times[2].Median()}
-	found.AddRatio("allocateWholeNodeCost", times[1], times[0])
-	found.AddRatio("allocateWindowsCost", times[2], times[0])
+	found := figures.Set{
+		"allocateUsGPUOnly" + suffix: times[0].Median(), "allocateUsWholeNode" + suffix: times[1].Median(), "allocateUsWindows" + suffix: times[2].Median(),
+	}
+	found.AddRatio("allocateWholeNodeCost"+suffix, times[1], times[0])
+	found.AddRatio("allocateWindowsCost"+suffix, times[2], times[0])
 	found.Record(b)
 }
