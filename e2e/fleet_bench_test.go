@@ -42,7 +42,9 @@ func fleetNode(i int) string { return fmt.Sprint("fleet-", i) }
 // startFleet returns a fleet without nodes.
 func startFleet(t *testing.T) *fleet {
 	t.Helper()
-	return &fleet{cluster: start(t, lab.Options{Fleet: true}), machine: eightRails(t)}
+	// The nodes have no plugin. Without a long grace, the controller would write that into each RDMANode in the middle of a measurement.
+	options := lab.Options{Fleet: true, Values: []string{"controller.extraArgs={--plugin-grace=24h}"}}
+	return &fleet{cluster: start(t, options), machine: eightRails(t)}
 }
 
 func (f *fleet) each(run func(i int) error) {
@@ -143,11 +145,15 @@ func (f *fleet) publishFragmented() {
 	})
 }
 
-// publishOnlyVFs gives every node its GPUs and a device for each VF, as other drivers publish them.
+// publishOnlyVFs gives every node its GPUs and a device for each VF, in the order of their PCI addresses.
 func (f *fleet) publishOnlyVFs() {
 	found := testenv.Scan(f, capture.InMemory(f.machine.Sysfs().MapFS))
 	gpus := sim.GPUSlices("n", found.GPUs)
 	found.GPUs = nil
-	onlyVFs := slices.Concat(gpus, dradevice.Slices("n", publish.NewOffer(publish.Input{Inventory: found}).Devices))
+	vfs := publish.NewOffer(publish.Input{Inventory: found}).Devices
+	slices.SortStableFunc(vfs, func(a, b dradevice.Device) int {
+		return a.Members[0].Function.Address.Compare(b.Members[0].Function.Address)
+	})
+	onlyVFs := slices.Concat(gpus, dradevice.Slices("n", vfs))
 	f.publish(func(int) nodeSlices { return onlyVFs })
 }
