@@ -37,7 +37,14 @@ func TestWorkloadDRA(t *testing.T) {
 		}
 	})
 	c.scenario("a template asks for a whole node", func(c cluster) {
-		c.apply(aligned("whole", "gpus: 8, wholeNode: true"), pod("whole", "whole"))
+		whole := aligned("whole", "gpus: 8, wholeNode: true")
+		_, err := c.lab.Kubectl(c.Context(), whole, "create", "--dry-run=server", "--warnings-as-errors", "-f", "-")
+		if programs.Release() == "1.34" {
+			testenv.Fails(c, err, "remove wholeNode")
+		} else {
+			testenv.Check(c, err)
+		}
+		c.apply(whole, pod("whole", "whole"))
 		wantRailsOfGPUs(c, "whole", 0, 1, 2, 3, 4, 5, 6, 7)
 		c.wantEvent("whole", v1alpha1.ReasonRDMAAligned, dgxPairs[0].gpu, dgxPairs[7].gpu)
 		wantEightPairsIn(c, "whole", 1)
