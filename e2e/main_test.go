@@ -122,12 +122,22 @@ func (c cluster) describeNodeAt(index int) (lines []string, err error) {
 	return lines, err
 }
 
-// eventually polls until check returns nil, and ends the test if that takes too long.
+// timeout ends a wait that will never succeed.
+func (c cluster) timeout() time.Duration {
+	return waitTimeout + time.Duration(c.lab.Guests())*2*time.Minute
+}
+
+// until polls until check returns nil, and returns an error if that takes too long.
+func (c cluster) until(ctx context.Context, check func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout())
+	defer cancel()
+	return c.lab.Until(ctx, check)
+}
+
+// eventually is like until, but an error ends the test.
 func (c cluster) eventually(check func() error) {
 	c.Helper()
-	ctx, cancel := context.WithTimeout(c.Context(), waitTimeout+time.Duration(c.lab.Guests())*2*time.Minute)
-	defer cancel()
-	testenv.Check(c, c.lab.Until(ctx, check))
+	testenv.Check(c, c.until(c.Context(), check))
 }
 
 func eventuallyEqual[T any](c cluster, what string, want T, get func() (T, error)) {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -179,18 +178,6 @@ func (s *soak) watch() {
 	go warnings.RunWithContext(s.Context())
 	s.pods = pods.GetStore()
 	s.warnings = warnings.GetIndexer()
-}
-
-// timeout ends a wait that will never succeed, as in eventually.
-func (s *soak) timeout() time.Duration {
-	return waitTimeout + time.Duration(s.lab.Guests())*2*time.Minute
-}
-
-// until does what eventually does, but returns the error.
-func (s *soak) until(ctx context.Context, check func() error) error {
-	ctx, cancel := context.WithTimeout(ctx, s.timeout())
-	defer cancel()
-	return s.lab.Until(ctx, check)
 }
 
 func (s *soak) rdmaNode(ctx context.Context, node int) (*v1alpha1.RDMANode, error) {
