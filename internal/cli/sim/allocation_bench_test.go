@@ -48,13 +48,7 @@ func measureAllocation(b *testing.B, node *sim.Allocator, suffix string) {
 	}}}
 	wholeNode := aligned(b, v1alpha1.AlignedClaimSpec{GPUs: 8, MaxDistance: v1alpha1.DistancePXB, WholeNode: true})
 	windows := aligned(b, v1alpha1.AlignedClaimSpec{GPUs: 8, MaxDistance: v1alpha1.DistancePXB})
-	times := make([]figures.Rounds, 3)
-	for b.Loop() {
-		for i, rounds := range figures.InTurns(6, microseconds(gpusOnly), microseconds(wholeNode), microseconds(windows)) {
-			times[i] = append(times[i], rounds...)
-		}
-	}
-	b.ReportMetric(0, "ns/op")
+	times := figures.InLoop(b, microseconds(gpusOnly), microseconds(wholeNode), microseconds(windows))
 	found := figures.Set{
 		"allocateUsGPUOnly" + suffix: times[0].Median(), "allocateUsWholeNode" + suffix: times[1].Median(), "allocateUsWindows" + suffix: times[2].Median(),
 	}

@@ -17,13 +17,8 @@ func CompareGroupCounts(b *testing.B, name string, few, many int, plan func(grou
 			return figures.ProcessorTime(b, many/groups, func() { plan(groups) }).Seconds() * 1000
 		}
 	}
-	var forFew, forMany figures.Rounds
-	for b.Loop() {
-		times := figures.InTurns(6, milliseconds(few), milliseconds(many))
-		forFew = append(forFew, times[0]...)
-		forMany = append(forMany, times[1]...)
-	}
-	b.ReportMetric(0, "ns/op")
+	times := figures.InLoop(b, milliseconds(few), milliseconds(many))
+	forFew, forMany := times[0], times[1]
 	found := figures.Set{fmt.Sprint(name, "Ms", few): forFew.Median(), fmt.Sprint(name, "Ms", many): forMany.Median()}
 	found.AddRatio(name+"Growth", forMany, forFew)
 	found.Record(b)

@@ -3,6 +3,7 @@ package figures
 import (
 	"math/rand/v2"
 	"slices"
+	"testing"
 )
 
 // Rounds has one measurement for each round of a benchmark.
@@ -44,5 +45,19 @@ func InTurns(rounds int, measurements ...func() float64) []Rounds {
 			values[i] = append(values[i], measurements[i]())
 		}
 	}
+	return values
+}
+
+// InLoop takes the measurements in turns, for six rounds in each iteration of a benchmark. It returns their values in the same order.
+func InLoop(b *testing.B, measurements ...func() float64) []Rounds {
+	b.Helper()
+	values := make([]Rounds, len(measurements))
+	for b.Loop() {
+		for i, rounds := range InTurns(6, measurements...) {
+			values[i] = append(values[i], rounds...)
+		}
+	}
+	// The time of an iteration mixes all the measurements, and so says nothing.
+	b.ReportMetric(0, "ns/op")
 	return values
 }
