@@ -27,7 +27,7 @@ type AttributeSpec struct {
 
 var (
 	onAll       = []Type{TypePair, TypeNode, TypePlain, TypeHost, TypeTicket}
-	onKnown     = []Type{TypePair, TypePlain, TypeHost}
+	onKnown     = []Type{TypePair, TypeNode, TypePlain, TypeHost}
 	onPairPlain = []Type{TypePair, TypePlain}
 	onPair      = []Type{TypePair}
 	onPlaced    = []Type{TypePair, TypeNode, TypePlain}

@@ -42,7 +42,7 @@ func TestTheOnlyVFWithAnAddressIsOfferedBothWays(t *testing.T) {
 	node := nodeOf(t, oneRail(8).Sysfs(), v1alpha1.NICRule{Network: "net"})
 	node.Supplies = supplyOf(v1alpha1.AddressingPlan, 1)
 	const vf = " VF 0000:04:01.0"
-	testenv.Equal(t, "devices", []string{"pair" + vf, "node" + vf, "plain" + vf, "host Shared " + theNIC}, summary(publish.NewOffer(node).Devices))
+	testenv.Equal(t, "devices", []string{"pair" + vf, "plain" + vf, "host Shared " + theNIC, "node" + vf}, summary(publish.NewOffer(node).Devices))
 }
 
 func TestTwoGPUsOnOneNICNeedTwoAddresses(t *testing.T) {

@@ -59,7 +59,7 @@ func TestASwitchdevNICIsOfferedOnlyThroughItsVFs(t *testing.T) {
 		offer := publish.NewOffer(nodeOf(t, sysfs))
 		testenv.Equal(t, "withheld", nil, offer.Withheld)
 		testenv.Equal(t, "devices", []string{
-			"pair VF 0000:04:01.0 VF 0000:04:05.0", "node VF 0000:04:01.0 VF 0000:04:05.0", "plain VF 0000:04:01.1", "plain VF 0000:04:05.1",
+			"pair VF 0000:04:01.0 VF 0000:04:05.0", "plain VF 0000:04:01.1", "plain VF 0000:04:05.1", "node VF 0000:04:01.0 VF 0000:04:05.0",
 		}, summary(offer.Devices))
 		testenv.Equal(t, "the second VF's PF", "ens1", offer.Devices[0].Members[1].PFName)
 
@@ -175,7 +175,7 @@ func TestAPortWithoutACableCostsNoGPU(t *testing.T) {
 		node := nodeOf(t, m.Sysfs(), rule)
 		node.Settings.Taints = true
 		offer := publish.NewOffer(node)
-		testenv.Equal(t, "devices", []string{"pair Shared " + theNIC, "node Shared " + theNIC, "host Shared " + theNIC}, summary(offer.Devices))
+		testenv.Equal(t, "devices", []string{"pair Shared " + theNIC, "host Shared " + theNIC, "node Shared " + theNIC}, summary(offer.Devices))
 		testenv.Equal(t, "reasons", map[string]string{secondPort: "NotCabled"}, reasons(offer.Withheld))
 	}
 

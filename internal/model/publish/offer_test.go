@@ -55,7 +55,7 @@ func summary(devices []dradevice.Device) []string {
 
 // wholeNIC is the summary of a node with one GPU whose NIC is Exclusive. The NIC is offered in all three ways.
 func wholeNIC(address string) []string {
-	return []string{"pair Exclusive " + address, "node Exclusive " + address, "plain Exclusive " + address}
+	return []string{"pair Exclusive " + address, "plain Exclusive " + address, "node Exclusive " + address}
 }
 
 func reasons(withheld []v1alpha1.Withheld) map[string]string {
@@ -84,9 +84,9 @@ func TestWhatEachModePublishes(t *testing.T) {
 		rule v1alpha1.NICRule
 		want []string
 	}{
-		{"VFs by default", 2, v1alpha1.NICRule{}, []string{"pair VF 0000:04:01.0", "node VF 0000:04:01.0", "plain VF 0000:04:01.1", host}},
-		{"Shared by default", 0, v1alpha1.NICRule{}, []string{"pair " + shared, "node " + shared, "plain " + shared, "plain " + shared, host}},
-		{"Shared in spite of VFs", 2, v1alpha1.NICRule{Mode: "Shared", Shares: new(int32(0))}, []string{"pair " + shared, "node " + shared, host}},
+		{"VFs by default", 2, v1alpha1.NICRule{}, []string{"pair VF 0000:04:01.0", "plain VF 0000:04:01.1", host, "node VF 0000:04:01.0"}},
+		{"Shared by default", 0, v1alpha1.NICRule{}, []string{"pair " + shared, "plain " + shared, "plain " + shared, host, "node " + shared}},
+		{"Shared in spite of VFs", 2, v1alpha1.NICRule{Mode: "Shared", Shares: new(int32(0))}, []string{"pair " + shared, host, "node " + shared}},
 		{"Exclusive", 2, v1alpha1.NICRule{Mode: "Exclusive"}, wholeNIC(theNIC)},
 		{"storage", 0, v1alpha1.NICRule{Mode: "Exclusive", Role: "Storage"}, []string{"plain Exclusive " + theNIC}},
 		{"the host's", 2, v1alpha1.NICRule{Role: "Host"}, nil},
@@ -263,8 +263,8 @@ func TestAGPUAsNearToRoCEAsToInfiniBandHasAPairOfEach(t *testing.T) {
 	}}
 	offer := publish.NewOffer(nodeOf(t, m.Sysfs(), v1alpha1.NICRule{Role: "Compute", Mode: "Exclusive"}))
 	testenv.Equal(t, "devices", []string{
-		"pair Exclusive 0000:04:00.0", "pair Exclusive 0000:05:00.0", "node Exclusive 0000:04:00.0", "node Exclusive 0000:05:00.0",
-		"plain Exclusive 0000:04:00.0", "plain Exclusive 0000:05:00.0",
+		"pair Exclusive 0000:04:00.0", "pair Exclusive 0000:05:00.0", "plain Exclusive 0000:04:00.0", "plain Exclusive 0000:05:00.0",
+		"node Exclusive 0000:04:00.0", "node Exclusive 0000:05:00.0",
 	}, summary(offer.Devices))
 }
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"railyard.dev/railyard/api/v1alpha1"
-	"railyard.dev/railyard/internal/base/attribute"
 	"railyard.dev/railyard/internal/model/dradevice"
 	"railyard.dev/railyard/pkg/inventory"
 )
@@ -13,7 +12,9 @@ import (
 // arrange sorts the devices, and assigns them to ResourceSlices.
 //
 // The allocator takes the first devices that fit. So pairs come first, and the NICs take turns with their plain
-// devices, which spreads a request for several devices over the NICs.
+// devices, which spreads a request for several devices over the NICs. The devices of the type node come last. A
+// DeviceClass that does not select on the type would otherwise get a whole node in place of one NIC, or would fail
+// on an attribute that a node lacks.
 //
 // Each device goes into the slice that it would be in if nothing were withheld, so that a withdrawn device moves no
 // other device. A change to several slices starts a new generation of the pool, and the scheduler skips the pool
@@ -33,10 +34,9 @@ func (o *Offer) arrange() {
 // order holds the position of every device that the node could publish.
 type order struct {
 	pairs map[pairKey]int
-	// overlaps is the first position of the devices of the type node, or of the spare tickets.
-	overlaps int
-	plain    map[slotKey]int
-	hosts    int
+	plain map[slotKey]int
+	// These are the first positions of the spare tickets, the host devices and the devices of the type node.
+	spares, hosts, nodes int
 }
 
 type pairKey struct {
@@ -56,12 +56,10 @@ func (o *Offer) newOrder() order {
 			result.pairs[pairKey{gpu.Address, layer}] = len(result.pairs)
 		}
 	}
-	result.overlaps = len(result.pairs)
-	next := result.overlaps
+	result.spares = len(result.pairs)
+	next := result.spares
 	if o.input.GPUSource() == v1alpha1.GPUSourceDevicePlugin {
 		next += len(o.completeLayers()) * len(o.Layout.GPUs)
-	} else if len(o.Layout.GPUs) <= attribute.MaxNodeGPUs {
-		next += len(o.completeLayers())
 	}
 
 	var slots []slotKey
@@ -75,6 +73,12 @@ func (o *Offer) newOrder() order {
 		result.plain[slot] = next + i
 	}
 	result.hosts = next + len(slots)
+	result.nodes = result.hosts
+	for _, device := range o.Devices {
+		if device.Type == dradevice.TypeHost {
+			result.nodes++
+		}
+	}
 	return result
 }
 
@@ -87,8 +91,10 @@ func (o order) positionOf(device dradevice.Device) int {
 		return o.plain[slotKey{first.PF, device.Slot.Index}]
 	case device.Type == dradevice.TypeHost:
 		return o.hosts + device.Slot.Index
+	case device.Type == dradevice.TypeNode:
+		return o.nodes
 	default:
-		return o.overlaps
+		return o.spares
 	}
 }
 

@@ -108,7 +108,7 @@ func TestAPairCarriesItsGPUsAddressAndItsWindow(t *testing.T) {
 
 func TestStandardAttributesAreThoseOfKubernetesOwnHelpers(t *testing.T) {
 	sysfs := oneRail(2).Sysfs()
-	got := publish.NewOffer(nodeOf(t, sysfs)).Devices[2].Attributes()
+	got := publish.NewOffer(nodeOf(t, sysfs)).Devices[1].Attributes()
 
 	const vf = "0000:04:01.1"
 	root, err := deviceattribute.GetPCIeRootAttributeByPCIBusID(vf, deviceattribute.WithFS(sysfs))
