@@ -19,11 +19,11 @@ import (
 // condition. In the condition, "nic." stands for the driver's attributes.
 func allocateWithOwnClass(t *testing.T, devices []dradevice.Device, condition string, count int) []string {
 	t.Helper()
-	expression := attribute.OwnDevice + " && " + strings.ReplaceAll(condition, "nic.", `device.attributes["rdma.railyard.dev"].`)
+	selector := attribute.Selector(strings.ReplaceAll(condition, "nic.", attribute.InCEL("")))
 	node := sim.NewAllocator(nodeName, dradevice.Slices(nodeName, devices))
 	node.AddClass(&resourceapi.DeviceClass{
 		ObjectMeta: metav1.ObjectMeta{Name: "own"},
-		Spec:       resourceapi.DeviceClassSpec{Selectors: []resourceapi.DeviceSelector{{CEL: &resourceapi.CELDeviceSelector{Expression: expression}}}},
+		Spec:       resourceapi.DeviceClassSpec{Selectors: []resourceapi.DeviceSelector{selector}},
 	})
 	claim := resourceapi.ResourceClaimSpec{Devices: resourceapi.DeviceClaim{Requests: []resourceapi.DeviceRequest{request("nic", "own", "")}}}
 	var names []string
